@@ -1,0 +1,57 @@
+"""Array type aliases, and the row chunks that keep work in cache."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+Matrix: TypeAlias = Any  # dense or scipy.sparse
+
+_CHUNK_ELEMENTS = 1 << 16
+
+
+def chunks(rows: int, width: int = 1) -> Iterator[slice]:
+    """Slices of `rows` rows, each of which fits in cache at `width` numbers a row."""
+    step = max(_CHUNK_ELEMENTS // max(width, 1), 256)
+    return (slice(start, min(start + step, rows)) for start in range(0, rows, step))
+
+
+def side_by_side(blocks: Sequence[Array]) -> Array:
+    """Join vectors and matrices as columns, each column contiguous in memory."""
+    parts = [np.atleast_2d(block.T) for block in blocks]
+    out = np.empty((sum(map(len, parts)), parts[0].shape[1]))
+    return np.concatenate(parts, out=out).T
+
+
+def times(rows: Array, matrix: Array) -> Array:
+    """`rows @ matrix`, with each column of the product contiguous in memory."""
+    return (matrix.T @ rows.T).T
+
+
+def scale_rows(matrix: Matrix, factor: Array | None) -> Matrix:
+    """Multiply each row of a vector, or of a dense or CSR matrix, by its factor."""
+    if factor is None:
+        return matrix
+    if isinstance(matrix, np.ndarray):
+        return (matrix.T * factor).T
+    data = matrix.data * np.repeat(factor, np.diff(matrix.indptr))
+    return type(matrix)((data, matrix.indices, matrix.indptr), shape=matrix.shape)
+
+
+def dense(matrix: Matrix) -> Array:
+    """A dense or sparse matrix as an array."""
+    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
+
+
+def take(values: Array | None, rows: Array | slice) -> Array | None:
+    """Select rows of an optional array."""
+    return None if values is None else values[rows]
+
+
+def product(first: Array | None, second: Array | None) -> Array | None:
+    """Multiply two optional weight vectors; None stands for ones."""
+    if first is None or second is None:
+        return second if first is None else first
+    return first * second

@@ -1,0 +1,82 @@
+"""Small linear-algebra routines whose answers do not depend on the units of a column."""
+
+import numpy as np
+from scipy import sparse
+
+from semimodels.arrays import Array, Matrix, dense
+
+_PIVOT = 1e-12
+
+
+def solve_many(matrix: Array, rhs: Array) -> Array:
+    """Solve many nearly positive definite systems, stacked along the last axis.
+
+    `matrix` is (m, m, N) and `rhs` is (m, k, N); both are overwritten. An unknown that depends
+    on the earlier ones gets the value 0, which lowers the degree of a local polynomial that
+    its window cannot support. LAPACK takes one call per system, which is many times slower.
+    """
+    size = len(matrix)
+    floor = [_PIVOT * np.abs(matrix[j, j]) for j in range(size)]
+    inverse = []
+    for j in range(size):
+        pivot = matrix[j, j]
+        inverse.append(1 / np.where(pivot > floor[j] + 1e-300, pivot, np.inf))
+        if j + 1 < size:
+            factor = (matrix[j + 1 :, j] * inverse[j])[:, None]
+            matrix[j + 1 :, j + 1 :] -= factor * matrix[j, j + 1 :]
+            rhs[j + 1 :] -= factor * rhs[j]
+    for j in reversed(range(size)):
+        rhs[j] *= inverse[j]
+        if j:
+            rhs[:j] -= matrix[:j, j, None] * rhs[j]
+    return rhs
+
+
+def spectrum(gram: Array, tolerance: float = 1e-12) -> tuple[Array, Array, Array]:
+    """Column scales, and the eigenpairs of the scaled matrix that are clearly positive."""
+    scale = np.sqrt(np.maximum(gram.diagonal(), 0))
+    scale[scale == 0] = 1
+    values, vectors = np.linalg.eigh(gram / scale / scale[:, None])
+    keep = values > tolerance * values.max(initial=0)
+    return scale, values[keep], vectors[:, keep]
+
+
+def whitener(gram: Array, tolerance: float = 1e-12) -> Array:
+    """W with W' gram W = I, with one column for each independent direction."""
+    scale, values, vectors = spectrum(gram, tolerance)
+    return vectors / np.sqrt(values) / scale[:, None]
+
+
+def root(gram: Array) -> Array:
+    """R with R R' = gram, leaving out directions of zero or negative variance."""
+    scale, values, vectors = spectrum(gram)
+    return vectors * np.sqrt(values) * scale[:, None]
+
+
+def quadratic_form(vector: Array, covariance: Array) -> float:
+    """vector' covariance^-1 vector."""
+    if len(vector) == 1:
+        return float(vector[0] ** 2 / covariance[0, 0]) if covariance[0, 0] > 0 else np.nan
+    return float(np.sum((vector @ whitener(covariance)) ** 2))
+
+
+def indicator(codes: Array, levels: int | None = None, weights: Array | None = None) -> Matrix:
+    """The sparse (rows, levels) matrix that has each row's weight in its level's column."""
+    rows = len(codes)
+    data = np.ones(rows) if weights is None else weights
+    shape = (rows, int(codes.max()) + 1 if levels is None else levels)
+    return sparse.csr_array((data, codes, np.arange(rows + 1)), shape=shape)
+
+
+def group_sums(values: Matrix, codes: Array) -> Matrix:
+    """Sum the rows of a dense or sparse matrix within groups coded 0, 1, ..."""
+    if not isinstance(values, np.ndarray):
+        return indicator(codes).T.tocsr() @ values
+    if not values.shape[1]:
+        return np.empty((int(codes.max()) + 1, 0))
+    return np.array([np.bincount(codes, column) for column in values.T]).T
+
+
+def cross(left: Matrix, right: Matrix) -> Array:
+    """`left.T @ right` as an array, for any mix of dense and sparse."""
+    return dense(left.T @ right)

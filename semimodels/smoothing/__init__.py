@@ -1,0 +1,2 @@
+from semimodels.smoothing.kernels import KERNELS, Kernel
+from semimodels.smoothing.local import LocalPolynomial

@@ -1,0 +1,317 @@
+"""The exact local-polynomial smoother in one variable."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from math import comb
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from semimodels.arrays import Array, scale_rows, side_by_side, take
+from semimodels.exceptions import DataError
+from semimodels.linalg import solve_many
+from semimodels.smoothing.kernels import Kernel
+from semimodels.smoothing.sums import KernelSums
+from semimodels.smoothing.term import SmoothTerm, as_columns, as_term
+from semimodels.smoothing.windows import Windows, distinct
+
+
+@dataclass(frozen=True)
+class SortedRows:
+    """Rows in the order of their index variable."""
+
+    order: Array  # (n,) the caller's position of each sorted row
+    z: Array  # (n,)
+    regressors: Array | None  # (q, n): ones, then the columns whose coefficients vary
+    weights: Array | None  # (n,)
+
+    @classmethod
+    def of(cls, term: SmoothTerm, weights: Array | None) -> "SortedRows":
+        z = term.index[:, 0]
+        order = np.argsort(z)
+        regressors = None
+        if term.by is not None:
+            regressors = side_by_side([np.ones(len(z)), term.by]).T.take(order, axis=1)
+        return cls(order, z.take(order), regressors, take(weights, order))
+
+    def sort(self, values: Array) -> Array:
+        """(n, k) in the caller's order to (k, n) in sorted order."""
+        return values.T.take(self.order, axis=1, mode="clip")
+
+    def unsort(self, values: Array) -> Array:
+        """(k, n) in sorted order to (n, k) in the caller's order."""
+        out = np.empty(values.shape)
+        for source, target in zip(values, out):
+            target[self.order] = source
+        return out.T
+
+    def expand(self, values: Array) -> Array:
+        """Weighted products of each regressor with each row of `values`: (q * k, n)."""
+        if self.weights is not None:
+            values = values * self.weights
+        if self.regressors is None:
+            return values
+        return (self.regressors[:, None] * values).reshape(-1, len(self.z))
+
+    def windows(self, degree: int) -> Windows:
+        by = None if self.regressors is None else self.regressors[1:].T
+        return Windows.for_polynomial(self.z, degree, by)
+
+
+def _monomials(t: Array, degree: int) -> Array:
+    out = np.ones((degree + 1, len(t)))
+    for r in range(1, degree + 1):
+        np.multiply(out[r - 1], t, out=out[r])
+    return out
+
+
+def _normal_equations(q: int, degree: int) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+    """The distinct pairs of regressors, and where each matrix entry finds its (power, pair)."""
+    first, second = np.triu_indices(q)
+    pair = np.empty((q, q), dtype=int)
+    pair[first, second] = pair[second, first] = np.arange(len(first))
+    power, column = np.divmod(np.arange(q * (degree + 1)), q)
+    return (first, second), (power[:, None] + power, pair[column[:, None], column])
+
+
+def _local_systems(
+    rows: SortedRows, sums: KernelSums, degree: int
+) -> Iterator[tuple[slice, Array, Array]]:
+    """Yield (targets, t, matrix): the normal equations, unknowns ordered by power then column."""
+    q = 1 if rows.regressors is None else len(rows.regressors)
+    pairs, entries = _normal_equations(q, degree)
+    if rows.regressors is None:
+        products = np.ones((1, len(rows.z)))
+    else:
+        products = np.empty((len(pairs[0]), len(rows.z)))
+        for a, b, out in zip(*pairs, products):
+            np.multiply(rows.regressors[a], rows.regressors[b], out=out)
+    if rows.weights is not None:
+        products *= rows.weights
+    for targets, t, moments in sums(products, 2 * degree + 1):
+        yield targets, t, moments[entries]
+
+
+@dataclass(frozen=True)
+class LocalCurve:
+    """The local-polynomial fit of one column, which can be evaluated anywhere in its range."""
+
+    rows: SortedRows
+    values: Array  # (n,) sorted and centred
+    level: float
+    bw: float
+    kernel: Kernel
+    degree: int
+
+    @cached_property
+    def _observed(self) -> Array:
+        return distinct(self.rows.z)
+
+    @cached_property
+    def _windows(self) -> Windows:
+        return self.rows.windows(self.degree)
+
+    def _solve(self, points: Array) -> Array:
+        widths = self._windows.widths(points, self.bw, self.kernel)
+        sums = KernelSums(self.rows.z, points, widths, self.kernel)
+        expanded = self.rows.expand(self.values[None])
+        rhs = np.empty((self.degree + 1, len(expanded), len(points)))
+        for targets, _, part in sums(expanded, self.degree + 1):
+            rhs[..., targets] = part
+        out = np.empty(rhs.shape[1:])
+        for targets, t, matrix in _local_systems(self.rows, sums, self.degree):
+            solution = solve_many(matrix, rhs[..., targets].reshape(-1, 1, len(t)))
+            solution = solution.reshape(self.degree + 1, -1, len(t))
+            out[:, targets] = np.einsum("ri,rqi->qi", _monomials(t, self.degree), solution)
+        out[0] += self.level
+        return out
+
+    def __call__(self, points: Array) -> Array:
+        """The curves at `points` (m, 1), as (m, q).
+
+        Across a gap in the data wider than the bandwidth the curve is a straight line between
+        the fits at the gap's ends; a local polynomial would extrapolate from one side.
+        """
+        observed = self._observed
+        wanted, inverse = np.unique(
+            np.clip(points[:, 0], observed[0], observed[-1]), return_inverse=True
+        )
+        right = np.clip(observed.searchsorted(wanted), 1, len(observed) - 1)
+        below, above = observed[right - 1], observed[right]
+        gap = above - below > self.bw * self.kernel.span
+        solved = np.union1d(wanted[~gap], [below[gap], above[gap]]) if gap.any() else wanted
+        curves = self._solve(solved)
+        if gap.any():
+            curves = np.array([np.interp(wanted, solved, curve) for curve in curves])
+        return curves.take(inverse, axis=1).T
+
+
+class LocalPolynomial:
+    """The smoother matrix S of a local polynomial, applied exactly in O(n) time and memory.
+
+    Parameters
+    ----------
+    z : array_like, shape (n,)
+        The index variable, in any order. Ties are allowed.
+    bw : float
+        The bandwidth. A window that holds fewer than ``degree + 2`` distinct values of `z` is
+        widened by factors of sqrt(2) until it holds that many.
+    kernel : str
+        The name of a `Kernel`.
+    degree : {0, 1, 2}
+    weights : array_like, shape (n,), optional
+        Positive weights.
+    by : array_like, shape (n, q), optional
+        Regressors whose coefficients vary with `z`, beside the varying intercept.
+
+    Attributes
+    ----------
+    diagonal : ndarray, shape (n,)
+        Each row's weight in its own fitted value.
+    trace : float
+        The effective degrees of freedom.
+
+    Examples
+    --------
+    >>> z = np.linspace(0, 1, 6)
+    >>> LocalPolynomial(z, bw=0.5).apply(1 + 2 * z).round(10)
+    array([1. , 1.4, 1.8, 2.2, 2.6, 3. ])
+    """
+
+    def __init__(
+        self,
+        z: ArrayLike,
+        bw: float,
+        kernel: str = "epanechnikov",
+        degree: int = 1,
+        weights: ArrayLike | None = None,
+        by: ArrayLike | None = None,
+    ) -> None:
+        term, checked = as_term(z, bw, kernel, degree, weights, by)
+        if term.index.shape[1] != 1 or term.bw is None:
+            raise DataError("LocalPolynomial takes one index variable and a numeric bandwidth")
+        self._prepare(term, SortedRows.of(term, checked), term.bw[0])
+
+    @classmethod
+    def from_sorted(cls, term: SmoothTerm, rows: SortedRows, bw: float) -> "LocalPolynomial":
+        """Build the smoother from rows that are already sorted and checked."""
+        self = cls.__new__(cls)
+        self._prepare(term, rows, bw)
+        return self
+
+    def _prepare(self, term: SmoothTerm, rows: SortedRows, bw: float) -> None:
+        self.rows, self.bw, self.kernel, self.degree = rows, bw, term.kernel, term.degree
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("rows", "bw", "kernel", "degree")}
+
+    @cached_property
+    def _widths(self) -> Array:
+        return self.rows.windows(self.degree).widths(self.rows.z, self.bw, self.kernel)
+
+    @cached_property
+    def _sums(self) -> KernelSums:
+        return KernelSums(self.rows.z, self.rows.z, self._widths, self.kernel)
+
+    @cached_property
+    def _solution(self) -> tuple[Array, Array]:
+        """Each row's equivalent kernel as coefficients of its local sums, and its own weight."""
+        rows = self.rows
+        q = 1 if rows.regressors is None else len(rows.regressors)
+        coefficients = np.empty(((self.degree + 1) * q, len(rows.z)))
+        own = np.empty(len(rows.z))
+        for targets, t, matrix in _local_systems(rows, self._sums, self.degree):
+            basis = _monomials(t, self.degree)
+            if rows.regressors is not None:
+                basis = (basis[:, None] * rows.regressors[:, targets]).reshape(-1, len(t))
+            solution = solve_many(matrix, basis[:, None].copy())[:, 0]
+            coefficients[:, targets] = solution
+            np.einsum("ri,ri->i", solution, basis, out=own[targets])
+        return coefficients, scale_rows(own, rows.weights)
+
+    @cached_property
+    def diagonal(self) -> Array:
+        return self.rows.unsort(self._solution[1][None])[:, 0]
+
+    @property
+    def trace(self) -> float:
+        return float(self._solution[1].sum())
+
+    def residuals_sorted(self, values: Array) -> Array:
+        """(I - S) applied to `values` (k, n), which are sorted, centred and not changed."""
+        coefficients = self._solution[0]
+        out = np.empty(values.shape)
+        step = max(16 // len(coefficients), 1)  # as many columns as stay in cache
+        for columns in np.array_split(np.arange(len(values)), -(-len(values) // step)):
+            part = slice(columns[0], columns[-1] + 1)
+            for targets, t, sums in self._sums(self.rows.expand(values[part]), self.degree + 1):
+                sums = sums.reshape(len(coefficients), -1, len(t))
+                fitted = np.einsum("ri,rki->ki", coefficients[:, targets], sums)
+                np.subtract(values[part, targets], fitted, out=out[part, targets])
+        return out
+
+    def residuals(self, values: Array) -> Array:
+        """(I - S) values, for a matrix with one row for each row of z."""
+        ordered = self.rows.sort(values)
+        ordered -= ordered.mean(axis=1, keepdims=True)
+        return self.rows.unsort(self.residuals_sorted(ordered))
+
+    def apply(self, values: ArrayLike) -> Array:
+        """S values: the fitted values of a vector, or of each column of a matrix."""
+        columns = as_columns(values, "values", len(self.rows.z))
+        return (columns - self.residuals(columns)).reshape(np.shape(values))
+
+    def transpose(self, values: Array) -> Array:
+        """S' values, for a matrix with one row for each row of z."""
+        rows, size = self.rows, self.degree + 1
+        ordered, n = rows.sort(values), len(rows.z)
+        # Written in powers of the distance between two rows, the weights are symmetric in the
+        # two, so the rows that share a bandwidth can act as sources for the same sums.
+        sums = self._sums
+        t = (rows.z - np.repeat(sums.anchor, sums.sizes)) / self._widths
+        recentred = _shift(self._solution[0].reshape(size, -1, n), t)
+        total = np.zeros((recentred.shape[1], len(ordered), n))
+        widths = np.unique(sums.width)
+        for width in widths:
+            source: Any = np.flatnonzero(self._widths == width) if len(widths) > 1 else slice(None)
+            z, reached = rows.z[source], source
+            if len(widths) > 1:
+                reached = _within(rows.z, z, width * self.kernel.reach)
+                points = rows.z[reached]
+                sums = KernelSums(z, points, np.full(len(points), width), self.kernel)
+            for column, out in zip(ordered[:, source], total.transpose(1, 0, 2)):
+                part = out[:, reached]
+                loads = (recentred[..., source] * column).reshape(-1, len(z))
+                for targets, at, moments in sums(loads, size):
+                    moments = moments.reshape(size, size, -1, len(at))
+                    for r, m in zip(*np.tril_indices(size)):  # expand (at - u)^r
+                        part[:, targets] += comb(r, m) * (-1) ** m * at ** (r - m) * moments[m, r]
+                out[:, reached] = part
+        if rows.regressors is not None:
+            total = np.einsum("qki,qi->ki", total, rows.regressors)[None]
+        return rows.unsort(total[0] if rows.weights is None else total[0] * rows.weights)
+
+    def curve(self, values: ArrayLike) -> LocalCurve:
+        """The fit of one vector, as a function of new points."""
+        ordered = self.rows.sort(as_columns(values, "values", len(self.rows.z)))[0]
+        level = float(ordered.mean())
+        return LocalCurve(self.rows, ordered - level, level, self.bw, self.kernel, self.degree)
+
+
+def _shift(coefficients: Array, t: Array) -> Array:
+    """Coefficients of p(t + d) in d, given those of p(u) in u along the first axis."""
+    out = coefficients.copy()
+    for done in range(len(out) - 1):
+        for r in range(len(out) - 2, done - 1, -1):
+            out[r] += t * out[r + 1]
+    return out
+
+
+def _within(z: Array, centres: Array, reach: float) -> Array:
+    """Positions in sorted `z` that lie within `reach` of any of the sorted `centres`."""
+    start, stop = z.searchsorted(centres - reach), z.searchsorted(centres + reach, "right")
+    start[1:] = np.maximum(start[1:], stop[:-1])
+    length = stop - start
+    return np.arange(length.sum()) + np.repeat(start - length.cumsum() + length, length)

@@ -1,0 +1,195 @@
+"""Exact kernel-weighted sums in time linear in the rows, whatever the bandwidth.
+
+Targets are grouped into stretches shorter than a bandwidth, and the first target of a group is
+its anchor. In the coordinate u = (z - anchor) / bandwidth the kernel is a polynomial, so every
+sum is a combination of the sums of u^m v over the window. Each window holds its anchor, and its
+sums are accumulated outwards from there. Nothing is ever subtracted, so a sparse window beside a
+dense clump keeps its digits, which differences of global running sums would lose.
+
+A group is cut into cache-sized pieces. The points that all windows of a piece share cost one
+matrix product; only the points near the windows' edges need running sums.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from semimodels.arrays import Array, chunks
+from semimodels.smoothing.kernels import Kernel
+
+_GROUP_WIDTH = 0.8  # in bandwidths; below 1 so that the anchor has weight in every window
+_PIECE = 4096
+_LANES = 16
+
+
+def _batches(sizes: Array, budget: int) -> list[slice]:
+    """Runs of consecutive items that fit `budget` when all are padded to the largest."""
+    out, start, largest = [], 0, 0
+    for position, size in enumerate(sizes.tolist()):
+        largest = max(largest, size)
+        if position > start and largest * (position + 1 - start) > budget:
+            out.append(slice(start, position))
+            start, largest = position, size
+    return [*out, slice(start, len(sizes))] if len(sizes) else []
+
+
+def _search(z: Array, bounds: Array) -> Array:
+    """`np.searchsorted` for nearly sorted bounds, over only the part of z that each chunk needs."""
+    out = np.empty(len(bounds), dtype=np.intp)
+    for part in chunks(len(bounds), 64):
+        low, high = z.searchsorted([bounds[part].min(), bounds[part].max()])
+        np.add(z[low:high].searchsorted(bounds[part]), low, out=out[part])
+    return out
+
+
+@dataclass(frozen=True)
+class _Edge:
+    """One end of the windows."""
+
+    step: int  # +1 if it lies right of the anchor, -1 if left
+    position: Array  # (targets,) index of the first source right of this end
+    inner: Array  # (pieces,) the position nearest to the anchor
+    extent: Array  # (pieces,) how far the position moves within the piece
+
+
+class KernelSums:
+    """Sums of K(u_j - t_i) u_j^r v_j over sources j, for each target i.
+
+    `z` and `targets` are sorted, and `widths` has a bandwidth for each target. u and t are the
+    source and the target, measured in bandwidths from an anchor near the target.
+    """
+
+    def __init__(self, z: Array, targets: Array, widths: Array, kernel: Kernel) -> None:
+        self.z, self.targets, self.kernel = z, targets, kernel
+        cell = np.floor((targets - targets[len(targets) // 2]) / (_GROUP_WIDTH * widths))
+        opens = np.concatenate([[True], (cell[1:] != cell[:-1]) | (widths[1:] != widths[:-1])])
+        groups = np.flatnonzero(opens)
+        if kernel.name == "gaussian":  # no sharp edge, so a whole group shares one window
+            sizes = np.diff(groups, append=len(targets))
+            offsets = (-kernel.reach, kernel.reach + _GROUP_WIDTH)
+            ends = [z.searchsorted(targets[groups] + o * widths[groups]) for o in offsets]
+            positions = [np.repeat(end, sizes) for end in ends]
+        else:
+            reach = kernel.reach * widths
+            positions = [_search(z, targets - reach), _search(z, targets + reach)]
+            if reach.min() < np.spacing(max(-targets[0], targets[-1])):
+                positions[1] = np.maximum(positions[1], z.searchsorted(targets, "right"))
+            positions += [_search(z, targets)] if kernel.name == "triangular" else []
+
+        cost = sum(positions, np.arange(len(targets))) // (3 * _PIECE)
+        opens[1:] |= cost[1:] != cost[:-1]
+        self.first = first = np.flatnonzero(opens)
+        self.sizes = np.diff(first, append=len(targets))
+        last = first + self.sizes - 1
+        group = groups.searchsorted(first, "right") - 1
+        self.anchor, self.width = targets[groups[group]], widths[first]
+        self.heads = first.searchsorted(groups)  # the first piece of each group
+        self.edges = [
+            _Edge(step, at, at[first if step > 0 else last], at[last] - at[first])
+            for step, at in zip((-1, 1, 1), positions)
+        ]
+        self.load = np.max([self.sizes, *(edge.extent for edge in self.edges)], axis=0)
+
+    def _coordinate(self, z: Array, pieces: Array | slice) -> Array:
+        u = (z - self.anchor[pieces, None]) / self.width[pieces, None]
+        return np.clip(u, -10, 10, out=u)  # padding can be far away; keep its powers finite
+
+    def _shared(self, edge: _Edge, values: Array, order: int) -> Array:
+        """Sums from the anchor to each piece's innermost position: (pieces, order, columns)."""
+        tails = np.append(self.heads[1:], len(self.first)) - 1
+        outset = np.roll(edge.inner, edge.step)
+        outset[self.heads if edge.step > 0 else tails] = self.z.searchsorted(self.anchor[self.heads])
+        start, length = np.minimum(outset, edge.inner), np.abs(edge.inner - outset)
+
+        cuts = -(-length // (2 * _PIECE))
+        piece = np.repeat(np.arange(len(cuts)), cuts)
+        done = (np.arange(len(piece)) - np.repeat(cuts.cumsum() - cuts, cuts)) * 2 * _PIECE
+        start, length = start[piece] + done, np.minimum(length[piece] - done, 2 * _PIECE)
+        parts = np.empty((len(piece), order, len(values)))
+        for batch in _batches(length, 2 * _PIECE):
+            count, longest = batch.stop - batch.start, length[batch].max()
+            powers = np.empty((order, count, longest))
+            if count == 1:
+                rows = slice(start[batch.start], start[batch.start] + longest)
+                z, v = self.z[None, rows], values[:, None, rows]
+                powers[0] = 1
+            else:
+                index = start[batch, None] + np.arange(longest)
+                z, v = self.z.take(index, mode="clip"), values.take(index, axis=1, mode="clip")
+                powers[0] = np.arange(longest) < length[batch, None]
+            u = self._coordinate(z, piece[batch])
+            if (envelope := self.kernel.envelope(u)) is not None:
+                powers[0] *= envelope
+            for m in range(1, order):
+                np.multiply(powers[m - 1], u, out=powers[m])
+            np.matmul(powers.transpose(1, 0, 2), v.transpose(1, 2, 0), out=parts[batch])
+
+        sums = np.zeros((len(cuts), order, len(values)))
+        if len(piece):
+            sums[cuts > 0] = np.add.reduceat(parts, (cuts.cumsum() - cuts)[cuts > 0])
+        several = tails > self.heads
+        for head, tail in zip(self.heads[several], tails[several]):
+            outwards = sums[head : tail + 1][:: edge.step]
+            np.cumsum(outwards, axis=0, out=outwards)
+        return sums
+
+    def _to_edge(self, edge: _Edge, values: Array, shared: Array, batch: slice, rows: slice) -> Array:
+        """Sums from the anchor to each target's end of the window: (order, columns, targets)."""
+        base = shared[batch].transpose(1, 2, 0)
+        sizes, inner = self.sizes[batch], edge.inner[batch]
+        extent = int(edge.extent[batch].max())
+        if not extent:
+            return np.repeat(base, sizes, axis=2)
+        # Slot s of a piece holds its s-th source outwards, and slot 0 the shared sum. Slots are
+        # dealt across lanes so that most of the running sum is whole-array additions, which are
+        # many times faster than np.cumsum.
+        count, blocks = len(sizes), extent // _LANES + 1
+        slots = np.arange(blocks * _LANES).reshape(blocks, 1, _LANES).T
+        index = (inner - (edge.step > 0))[:, None] + edge.step * slots
+        u = self._coordinate(self.z.take(index, mode="clip"), batch)
+        sums = np.empty((len(base), len(values), _LANES, count, blocks))
+        values.take(index, axis=1, mode="clip", out=sums[0])
+        for m in range(1, len(base)):
+            np.multiply(sums[m - 1], u, out=sums[m])
+        sums[:, :, 0, :, 0] = base
+        lanes = sums.reshape(-1, _LANES, count * blocks)
+        totals = (np.ones(_LANES) @ lanes).reshape(-1, count, blocks)
+        sums.reshape(-1, _LANES, count, blocks)[:, 0, :, 1:] += totals[:, :, :-1].cumsum(axis=2)
+        for lane in range(1, _LANES):
+            lanes[:, lane] += lanes[:, lane - 1]
+
+        slot = np.abs(edge.position[rows] - (inner if count == 1 else np.repeat(inner, sizes)))
+        where = (slot & (_LANES - 1)) * (count * blocks) + slot // _LANES
+        if count > 1:
+            where += np.repeat(np.arange(count) * blocks, sizes)
+        return sums.reshape(len(base), len(values), -1).take(where, axis=2, mode="clip")
+
+    def __call__(self, values: Array, powers: int) -> Iterator[tuple[slice, Array, Array]]:
+        """Yield (targets, t, sums) for `values` of shape (columns, sources).
+
+        `sums[r, k, i]` is the sum with power r < `powers` of column k at target i.
+        """
+        terms = self.kernel.terms
+        order = powers + terms - 1
+        shared = [self._shared(edge, values, order) for edge in self.edges]
+        for batch in _batches(self.load + _LANES, _PIECE):
+            sizes = self.sizes[batch]
+            rows = slice(self.first[batch.start], self.first[batch.start] + sizes.sum())
+            anchor, width = self.anchor[batch], self.width[batch]
+            if len(sizes) > 1:
+                anchor, width = np.repeat(anchor, sizes), np.repeat(width, sizes)
+            t = (self.targets[rows] - anchor) / width
+            left, raw, *middle = (
+                self._to_edge(edge, values, base, batch, rows)
+                for edge, base in zip(self.edges, shared)
+            )
+            raw += left
+            polynomial = self.kernel.polynomial(t)
+            sums = np.empty((powers, len(values), len(t)))
+            for r in range(powers):
+                np.einsum("mi,mki->ki", polynomial, raw[r : r + terms], out=sums[r])
+            if middle:
+                left += middle[0]
+                sums += 2 * (left[1:] - t * left[:-1])
+            yield rows, t, sums

@@ -1,0 +1,85 @@
+"""The rule that widens windows holding too few points."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from semimodels.arrays import Array
+from semimodels.smoothing.kernels import Kernel
+
+
+def distinct(ordered: Array) -> Array:
+    """The distinct values of a sorted array."""
+    new = ordered[1:] != ordered[:-1]
+    return ordered if new.all() else ordered[np.concatenate([[True], new])]
+
+
+def neighbour_distance(values: Array, points: Array, count: int) -> Array:
+    """The distance from each point to its `count`-th nearest among sorted `values`."""
+    count = min(count, len(values))
+    # The nearest `count` values are consecutive, and the best run changes where a point
+    # passes the midpoint between the value that would leave and the one that would enter.
+    first = np.searchsorted((values[:-count] + values[count:]) / 2, points)
+    return np.maximum(points - values[first], values[first + count - 1] - points)
+
+
+def widen(bw: float, needed: Array, kernel: Kernel) -> Array:
+    """Multiply `bw` by sqrt(2) until the window spans the distance `needed`.
+
+    Steps, rather than the least width that would do, let neighbouring windows share a width
+    and so share running sums.
+    """
+    steps = np.ceil(2 * np.log2(np.maximum(needed / (bw * kernel.span), 1)))
+    return bw * np.exp2(steps / 2)
+
+
+class Windows:
+    """What each window must hold, as pairs of sorted values and a count."""
+
+    def __init__(self, demands: Sequence[tuple[Array, int]]) -> None:
+        self.demands = demands
+
+    @classmethod
+    def for_polynomial(cls, z: Array, degree: int, by: Array | None = None) -> "Windows":
+        """The demands of a local polynomial in sorted `z`, and in `by` (rows, columns) times it.
+
+        A window needs degree + 2 distinct values of z. With varying coefficients it needs them
+        on both sides of every dummy, and two rows for each local coefficient.
+        """
+        demands = [(distinct(z), degree + 2)]
+        if by is not None:
+            demands.append((z, 2 * (degree + 1) * (by.shape[1] + 1)))
+            # A column is often at one value if that value recurs early, so sample to find it.
+            usual = []
+            for column in by.T:
+                values, counts = np.unique(column[:: max(len(z) // 500, 1)], return_counts=True)
+                if counts.max() > max(counts.sum() // 5, 1):
+                    usual.append(column == values[counts.argmax()])
+            dummies = [c == c.min() for c in by.T if usual and np.isin(c, (c.min(), c.max())).all()]
+            sets = [~rows for rows in usual] + dummies
+            sets += [np.logical_and.reduce(dummies)] if len(dummies) > 1 else []
+            demands += [(distinct(z[rows]), degree + 2) for rows in sets if rows.any()]
+        return cls(demands)
+
+    def needed(self, points: Array) -> Array:
+        """The half-width that the window at each point needs."""
+        return np.max([neighbour_distance(v, points, count) for v, count in self.demands], axis=0)
+
+    def widths(self, points: Array, bw: float, kernel: Kernel) -> Array:
+        """The bandwidth at each of the sorted `points`."""
+        reach = bw * kernel.span
+        widths = np.full(len(points), bw)
+        for values, count in self.demands:
+            # Only a point beyond the values, or within a sparse run of them, can lack any.
+            count = min(count, len(values))
+            sparse = np.flatnonzero(values[count - 1 :] - values[: len(values) - count + 1] > reach)
+            if count > 1 and not len(sparse) and values[0] <= points[0] <= points[-1] <= values[-1]:
+                continue
+            starts = np.searchsorted(points, [-np.inf, values[-1], *values[sparse]], "left")
+            ends = np.searchsorted(points, [values[0], np.inf, *values[sparse + count - 1]], "right")
+            depth = np.bincount(starts, minlength=len(points) + 1)
+            depth -= np.bincount(ends, minlength=len(points) + 1)
+            thin = np.flatnonzero((depth.cumsum()[:-1] > 0) | (count == 1))
+            needed = neighbour_distance(values, points[thin], count)
+            widths[thin] = np.maximum(widths[thin], widen(bw, needed, kernel))
+        return widths
