@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from semimodels.arrays import Array, Matrix, dense
+from semimodels.arrays import Array, Matrix, chunks, dense
 
 _PIVOT = 1e-12
 
@@ -80,3 +80,22 @@ def group_sums(values: Matrix, codes: Array) -> Matrix:
 def cross(left: Matrix, right: Matrix) -> Array:
     """`left.T @ right` as an array, for any mix of dense and sparse."""
     return dense(left.T @ right)
+
+
+def weighted_grams(left: Array, right: Array, weights: Array) -> Array:
+    """left diag(w) right' for each row w of `weights`: (a, n), (b, n), (k, n) to (k, a, b)."""
+    shape, rows = (len(weights), len(left), len(right)), left.shape[1]
+    if len(weights) <= len(right):
+        return ((weights[:, None] * left).reshape(-1, rows) @ right.T).reshape(shape)
+    return (weights @ (left[:, None] * right).reshape(-1, rows).T).reshape(shape)
+
+
+def gram(columns: Array, weights: Array | None = None) -> Array:
+    """columns' diag(weights) columns, for a tall matrix."""
+    if weights is None:
+        return columns.T @ columns
+    out = np.zeros((columns.shape[1],) * 2)
+    for part in chunks(*columns.shape):
+        block = columns[part].T
+        out += (block * weights[part]) @ block.T
+    return out

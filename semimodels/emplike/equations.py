@@ -1,0 +1,221 @@
+"""Estimating equations, and the derivatives of their empirical likelihood.
+
+The solvers see F(lam, theta) = sum of log(1 + lam'm_i(theta)). Half of -2 log R is its maximum
+over lam. A point is lam and theta side by side.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from semimodels.arrays import Array, chunks, scale_rows, take
+from semimodels.emplike.dual import Dual, probabilities, solve_dual
+from semimodels.linalg import gram, weighted_grams
+
+System: TypeAlias = tuple[Array, Array, Array | None]  # F (B,), gradient (B, k), Hessian (B, k, k)
+
+
+class Expansion(NamedTuple):
+    """Estimating functions at one parameter value, with two contractions of their slopes."""
+
+    values: Array  # (n, r)
+    gradients: Callable[[Array], Array]  # lam (r,) -> the slopes of lam'm_i, (n, p)
+    jacobian: Callable[[Array], Array]  # w (n,) -> the slopes of the sum of w_i m_i, (r, p)
+
+
+class Equations:
+    """Base class: `size` estimating functions on each of `rows` independent rows.
+
+    A subclass gives `expand`, and overrides other methods where it has a quicker way.
+    """
+
+    size: int
+    rows: int
+    counts: Array | None = None
+
+    @property
+    def nobs(self) -> float:
+        return float(self.rows if self.counts is None else self.counts.sum())
+
+    def expand(self, theta: Array) -> Expansion:
+        raise NotImplementedError
+
+    def values(self, theta: Array) -> Array:
+        return self.expand(theta).values
+
+    def dual(self, theta: Array, start: Array | None = None) -> Dual:
+        """Maximise over the multiplier."""
+        return solve_dual(self.values(theta), self.counts, start)
+
+    def probabilities(self, theta: Array, lam: Array) -> Array:
+        return probabilities(self.values(theta), lam, self.counts)
+
+    def resample(self, rows: Array, counts: Array) -> "Equations":
+        """The equations of some rows, with new frequencies."""
+        return _Resampled(self, rows, counts)
+
+    def derivatives(self, theta: Array, lam: Array) -> tuple[float, Array, Array]:
+        """F, its gradient and its Hessian, which leaves out the second derivatives of m."""
+        values, gradients, jacobian = self.expand(theta)
+        mass = np.ones(len(values)) if self.counts is None else self.counts
+        divisor = 1 + values @ lam
+        slopes = scale_rows(np.hstack([values, gradients(lam)]), 1 / divisor)
+        hessian, direct = -gram(slopes, self.counts), jacobian(mass / divisor)
+        hessian[: self.size, self.size :] += direct
+        hessian[self.size :, : self.size] += direct.T
+        return np.log(divisor) @ mass, mass @ slopes, hessian
+
+    def system(self, points: Array, hessian: bool = True) -> System:
+        """`derivatives` at many points. F is not finite where a weight is not positive."""
+        each = [self.derivatives(point[self.size :], point[: self.size]) for point in points]
+        values, gradients, hessians = map(np.array, zip(*each))
+        return values, gradients, hessians
+
+
+class _Resampled(Equations):
+    def __init__(self, source: Equations, chosen: Array, counts: Array) -> None:
+        self.source, self.chosen, self.counts = source, chosen, counts
+        self.size, self.rows = source.size, len(chosen)
+
+    def values(self, theta: Array) -> Array:
+        return self.source.values(theta)[self.chosen]
+
+    def expand(self, theta: Array) -> Expansion:
+        values, gradients, jacobian = self.source.expand(theta)
+        return Expansion(
+            values[self.chosen],
+            lambda lam: gradients(lam)[self.chosen],
+            lambda w: jacobian(np.bincount(self.chosen, w, len(values))),
+        )
+
+
+def tensor_expansion(values: Array, slopes: Array) -> Expansion:
+    """The expansion whose slopes are given in full, as (n, r, p)."""
+    return Expansion(
+        values, lambda lam: np.einsum("irp,r->ip", slopes, lam), lambda w: np.tensordot(w, slopes, 1)
+    )
+
+
+class FunctionEquations(Equations):
+    """Estimating equations given by a Python function.
+
+    Parameters
+    ----------
+    function : callable
+        Maps the parameters (p,) to the estimating functions, (n,) or (n, r) with r >= p.
+    start : array_like, shape (p,)
+        Any valid parameter value. It sets the shapes, and the scale of numerical derivatives.
+    jacobian : callable, optional
+        Maps the parameters to the derivatives (n, r, p). The default is central differences.
+    counts : ndarray, shape (n,), optional
+        Positive frequency weights.
+    """
+
+    def __init__(
+        self,
+        function: Callable[[Array], Array],
+        start: Array,
+        jacobian: Callable[[Array], Array] | None = None,
+        counts: Array | None = None,
+    ) -> None:
+        self.function, self.slopes, self.counts = function, jacobian, counts
+        self.start = np.atleast_1d(np.asarray(start, dtype=float))
+        self.rows, self.size = self.values(self.start).shape
+
+    def values(self, theta: Array) -> Array:
+        values = np.asarray(self.function(theta), dtype=float)
+        return values.reshape(len(values), -1)
+
+    def expand(self, theta: Array) -> Expansion:
+        if self.slopes is None:
+            slopes = differentiate(self.values, theta, self.start)
+        else:
+            slopes = np.reshape(self.slopes(theta), (self.rows, self.size, -1))
+        return tensor_expansion(self.values(theta), slopes)
+
+
+def differentiate(function: Callable[[Array], Array], theta: Array, typical: Array) -> Array:
+    """Central differences along a new last axis, with steps that suit the function's scale."""
+    slopes = []
+    for unit, size in zip(np.eye(len(theta)), np.maximum(np.abs(theta), np.abs(typical))):
+        step = 6e-6 * (size or 1.0)
+        for _ in range(8):  # a parameter that happens to lie near zero needs a longer step
+            above, below = function(theta + step * unit), function(theta - step * unit)
+            if not np.abs(above - below).max() < 1e-8 * np.abs(above).max():
+                break
+            step *= 100
+        else:
+            step /= 100
+        slopes.append((above - below) / (2 * step))
+    return np.stack(slopes, axis=-1)
+
+
+@dataclass(eq=False)
+class LinearEquations(Equations):
+    """The equations z_i (y_i - x_i'theta) of least squares or instrumental variables.
+
+    Parameters
+    ----------
+    exog : ndarray, shape (n, p)
+    endog : ndarray, shape (n,)
+    instruments : ndarray, shape (n, r), optional
+        The default is `exog`.
+    counts : ndarray, shape (n,), optional
+        Positive frequency weights.
+    """
+
+    exog: Array
+    endog: Array
+    instruments: Array | None = None
+    counts: Array | None = None
+
+    def __post_init__(self) -> None:
+        self.x = np.ascontiguousarray(self.exog.T, dtype=float)
+        self.z = self.x
+        if self.instruments is not None:
+            self.z = np.ascontiguousarray(self.instruments.T, dtype=float)
+        self.size, self.rows = self.z.shape
+
+    def values(self, theta: Array) -> Array:
+        return (self.z * (self.endog - theta @ self.x)).T
+
+    def expand(self, theta: Array) -> Expansion:
+        x, z = self.x, self.z
+        return Expansion(self.values(theta), lambda lam: (x * -(lam @ z)).T, lambda w: -z * w @ x.T)
+
+    def resample(self, rows: Array, counts: Array) -> "LinearEquations":
+        return LinearEquations(self.exog[rows], self.endog[rows], take(self.instruments, rows), counts)
+
+    def system(self, points: Array, hessian: bool = True) -> System:
+        r, count = self.size, len(points)
+        lam, theta = points[:, :r], points[:, r:]
+        value, gradient = np.zeros(count), np.zeros(points.shape)
+        second = np.zeros((count, points.shape[1], points.shape[1])) if hessian else None
+        for part in chunks(self.rows, 4 * max(count, r)):
+            x, z, mass = self.x[:, part], self.z[:, part], take(self.counts, part)
+            terms = np.empty((3, count, x.shape[1]))
+            resid, index, inverse = terms
+            np.subtract(self.endog[part], theta @ x, out=resid)
+            np.matmul(lam, z, out=index)
+            np.multiply(resid, index, out=inverse)
+            inverse += 1
+            value += np.log(inverse).sum(axis=1) if mass is None else np.log(inverse) @ mass
+            terms[:2] *= np.reciprocal(inverse, out=inverse)
+            weighted = terms if mass is None else terms * mass
+            gradient[:, :r] += weighted[0] @ z.T
+            gradient[:, r:] -= weighted[1] @ x.T
+            if second is not None:
+                terms *= weighted
+                if self.z is self.x:
+                    flat = terms.reshape(3 * count, -1)
+                    blocks = list(weighted_grams(x, x, flat).reshape(3, count, r, r))
+                else:
+                    blocks = list(map(weighted_grams, (z, x, z), (z, x, x), terms))
+                second[:, :r, :r] -= blocks[0]
+                second[:, r:, r:] -= blocks[1]
+                second[:, :r, r:] -= blocks[2]
+        if second is not None:
+            second[:, r:, :r] = second[:, :r, r:].transpose(0, 2, 1)
+        return value, gradient, second

@@ -1,0 +1,65 @@
+"""Where the profile empirical likelihood crosses a cut-off, along rays from its peak."""
+
+from functools import cache
+
+import numpy as np
+from scipy import optimize
+
+from semimodels.arrays import Array
+from semimodels.emplike import newton
+from semimodels.emplike.equations import Equations
+from semimodels.emplike.newton import Peak
+from semimodels.emplike.profile import is_remote, restrict
+
+_FARTHEST = 2.0**14  # Wald half-widths; a limit beyond this is infinite
+
+
+def _bracket(equations: Equations, peak: Peak, rows: Array, guess: float, cutoff: float) -> float:
+    centre = rows @ peak.theta
+
+    @cache
+    def excess(distance: float) -> float:
+        goals = centre.copy()
+        goals[0] += distance
+        dual = restrict(equations, peak, rows, goals).dual
+        # A failed solve counts as too far; the check at the end catches it if that was wrong.
+        return float(np.nan_to_num(min(dual.statistic - peak.statistic, 1e3 * cutoff), nan=1e3 * cutoff)) - cutoff
+
+    inner, outer = 0.0, guess
+    while abs(excess(outer)) > 1e-6 * cutoff and excess(outer) < 0:
+        inner, outer = outer, outer * (1.3 if outer < 2 * guess else 2)
+        if outer > _FARTHEST * guess:
+            return np.inf
+    if abs(excess(outer)) > 1e-6 * cutoff:
+        outer = optimize.brentq(
+            lambda t: np.log1p(excess(t) / (1 + cutoff)) if t else -np.log1p(cutoff),
+            inner,
+            outer,
+            xtol=1e-10 * guess,
+            disp=False,
+        )
+    return outer if abs(excess(outer)) < 1e-4 * cutoff else np.nan
+
+
+def distances(equations: Equations, peak: Peak, rows: Array, cutoffs: Array) -> Array:
+    """How far rows[:, 0] theta can rise, with the other rows held, before meeting each cut-off.
+
+    `rows` is (B, q, p). A distance is inf if the cut-off is never met and NaN if it was not found.
+    """
+    centres = rows @ peak.theta
+    covariances = rows @ peak.covariance @ rows.transpose(0, 2, 1)
+    out = np.where(np.isposinf(cutoffs), np.inf, np.nan)
+    usable = np.flatnonzero(np.isfinite(cutoffs) & (np.linalg.det(covariances) > 0))
+    if not len(usable):
+        return out
+    rows, centres, cutoffs = rows[usable], centres[usable], cutoffs[usable]
+    guesses = np.sqrt(cutoffs / np.linalg.inv(covariances[usable])[:, 0, 0])
+    goals = centres.copy()
+    goals[:, 0] += guesses
+    points, statistics = newton.solve(equations, peak, rows, goals, cutoffs)
+    found = (rows[:, 0] * (points[:, equations.size :] - peak.theta)).sum(axis=1)
+    for j in np.flatnonzero(is_remote(equations, statistics)):
+        guess = guesses[j] if np.isnan(statistics[j]) else found[j]
+        found[j] = _bracket(equations, peak, rows[j], guess, cutoffs[j])
+    out[usable] = found
+    return out
