@@ -99,3 +99,17 @@ def gram(columns: Array, weights: Array | None = None) -> Array:
         block = columns[part].T
         out += (block * weights[part]) @ block.T
     return out
+
+
+def row_forms(left: Matrix, matrix: Array, right: Matrix) -> Array:
+    """The diagonal of left matrix right', for CSR factors with rows of equal length."""
+    rows, flat = left.shape[0], np.ascontiguousarray(matrix).ravel()
+    (a, i), (b, j) = (
+        (side.data.reshape(rows, -1), side.indices.reshape(rows, -1)) for side in (left, right)
+    )
+    out = np.zeros(rows)
+    for part in chunks(rows, 8):
+        for values, columns in zip(a[part].T, i[part].T):
+            picked = flat.take(j[part].T + columns.astype(np.intp) * matrix.shape[1])
+            out[part] += values * np.einsum("ji,ij->i", picked, b[part])
+    return out

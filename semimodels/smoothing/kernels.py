@@ -70,6 +70,11 @@ class Kernel:
         return {"gaussian": 3.0, "uniform": self.reach}.get(self.name, 0.99)
 
     @property
+    def width(self) -> float:
+        """The half-width of the Epanechnikov kernel that smooths about as much."""
+        return {"gaussian": 2.2, "uniform": 1.25}.get(self.name, 1.0)
+
+    @property
     def terms(self) -> int:
         """The number of coefficients that `polynomial` returns."""
         special = {"gaussian": _GAUSSIAN_TERMS, "triangular": 2}

@@ -23,7 +23,7 @@ def neighbour_distance(values: Array, points: Array, count: int) -> Array:
     return np.maximum(points - values[first], values[first + count - 1] - points)
 
 
-def widen(bw: float, needed: Array, kernel: Kernel) -> Array:
+def widen(bw: Array | float, needed: Array, kernel: Kernel) -> Array:
     """Multiply `bw` by sqrt(2) until the window spans the distance `needed`.
 
     Steps, rather than the least width that would do, let neighbouring windows share a width

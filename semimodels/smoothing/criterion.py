@@ -1,0 +1,119 @@
+"""Bandwidth criteria of a whole model, from binned sums."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+
+from semimodels.arrays import Array, scale_rows
+from semimodels.linalg import gram, solve_many
+from semimodels.smoothing.additive import Backfit, KnotSystem
+from semimodels.smoothing.binned import BinnedSmoother
+from semimodels.smoothing.family import Bandwidths, Family
+from semimodels.smoothing.span import Span
+
+# Given a span and weighted residuals, the covariance that dependence adds to the span's sums.
+Dependence: TypeAlias = Callable[[Span, Array], Array]
+Scorer: TypeAlias = Callable[[Array], Array]  # one term's bandwidths (H, d) -> criteria (H,)
+
+
+def _regress(grams: Array) -> tuple[Array, Array]:
+    """Coefficients and residual sums of the last column on the rest, for each Gram matrix."""
+    stacked = grams.transpose(1, 2, 0)
+    slopes = solve_many(stacked[:-1, :-1].copy(), stacked[:-1, -1:].copy())[:, 0]
+    return slopes, stacked[-1, -1] - (slopes * stacked[:-1, -1]).sum(axis=0)
+
+
+class Criterion:
+    """AICc or GCV of the regression of the last of `columns` on the others and the smooths."""
+
+    def __init__(self, family: Family, system: KnotSystem, columns: Array, name: str) -> None:
+        self.family, self.system, self.name = family, system, name
+        self.lattices = family.lattices(system)
+        effects, weights = family.effects, family.weights
+        self.columns = effects.demean(columns) if effects else columns - columns.mean(axis=0)
+        sums = system.span.cross(scale_rows(self.columns, weights))
+        self.total = gram(self.columns, weights) - sums.T @ system.minor_effects(sums)
+        self.sums = system.reduce(sums)
+        self.nobs = family.nobs - system.absorbed
+        # Sampling weights and dependence make each degree of freedom fit more of the noise.
+        self.inflation = 1.0
+        self.excess: Array | None = None
+
+    def learn_noise(self, bws: Bandwidths, counts: Array | None, dependence: Dependence | None) -> None:
+        """Estimate what weights and dependence cost, from the residuals at `bws`."""
+        system, weights = self.system, self.family.weights
+        smoother = Backfit(system, self.lattices, bws)
+        curves = system.inverse(self._maps(bws, None)) @ self.sums
+        slopes = _regress(self._left(curves[None]))[0][:, 0]
+        resid = smoother.residuals((self.columns @ np.append(-slopes, 1))[:, None])[:, 0]
+        scores = scale_rows(resid, weights)
+        variance = scores @ resid / self.family.nobs
+        if not variance > 0:
+            return
+        if counts is not None:
+            scores = scores / counts
+        if weights is not None:
+            self.inflation = scale_rows(scores, counts) @ scores / weights.sum() / variance
+        if dependence is not None:
+            self.excess = system.reduce(system.reduce(dependence(system.span, scores)).T) / variance
+
+    def _maps(self, bws: Bandwidths, skip: int | None) -> dict[int, Array]:
+        each = enumerate(zip(self.lattices, bws))
+        return {j: BinnedSmoother(at, bw[None]).matrices[0] for j, (at, bw) in each if j != skip}
+
+    def _left(self, curves: Array) -> Array:
+        """The Gram matrices of the columns' residuals, given their curves (H, K, k)."""
+        if self.system.coupled:
+            half = self.system.gram @ curves / 2
+        else:
+            flat = curves.transpose(1, 0, 2).reshape(len(self.sums), -1)
+            half = (self.system.own[0] @ flat).reshape(len(flat), len(curves), -1)
+            half = half.transpose(1, 0, 2) / 2
+        explained = curves.transpose(0, 2, 1) @ (self.sums - half)
+        return self.total - explained - explained.transpose(0, 2, 1)
+
+    def _value(self, curves: Array, trace: Array, excess: Array | float) -> Array:
+        n, floor = self.nobs, 1e-13 * self.total[-1, -1] + 1e-300
+        fit = np.log(np.maximum(_regress(self._left(curves))[1], floor) / n)
+        df = trace * self.inflation + np.maximum(excess, 0) + len(self.total) - 1
+        with np.errstate(all="ignore"):
+            if self.name == "gcv":
+                value = fit - 2 * np.log1p(-df / n)
+            else:
+                value = np.where(df < n - 2, fit + 1 + 2 * (df + 1) / (n - df - 2), np.inf)
+        return np.where(np.isfinite(value) & (trace > 0), value, np.inf)
+
+    def scorer(self, term: int, bws: Bandwidths) -> Scorer:
+        """The criterion as a function of one term's bandwidths, with the others held."""
+        system, lattice = self.system, self.lattices[term]
+
+        def alone(smoother: BinnedSmoother) -> Array:
+            excess = 0.0 if self.excess is None else np.tensordot(smoother.matrices, self.excess)
+            return self._value(smoother.apply(self.sums), smoother.trace(), excess)
+
+        score = alone
+        if system.coupled:
+            # With the other terms' inverse `rest` known, the whole one is rest + right T left.
+            part, rest = system.parts[term], system.inverse(self._maps(bws, term))
+            pick = np.eye(len(rest))[part]
+            left, right = pick - system.gram[part] @ rest, pick.T - rest @ system.gram[:, part]
+            coupling = system.coupling[part] @ right
+            noises = [system.gram] + ([] if self.excess is None else [self.excess])
+            traces = [(np.vdot(rest, noise), (left @ noise @ right).T) for noise in noises]
+            base, sums = rest @ self.sums, left @ self.sums
+
+            def score(smoother: BinnedSmoother) -> Array:
+                inverse = system.solve(system.centre(term, smoother.matrices), coupling)
+                trace, *excess = (start + np.tensordot(inverse, own) for start, own in traces)
+                return self._value(base + right @ (inverse @ sums), trace, sum(excess))
+
+        dense = system.coupled or self.excess is not None
+        cost = lattice.gram.shape[0] ** 2 if dense else 3 * sum(k * k for k in lattice.shape)
+
+        def scorer(candidates: Array) -> Array:
+            step = max(400_000 // cost, 1)
+            batches = (candidates[j : j + step] for j in range(0, len(candidates), step))
+            return np.concatenate([score(BinnedSmoother(lattice, batch)) for batch in batches])
+
+        return scorer

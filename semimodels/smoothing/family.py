@@ -1,0 +1,177 @@
+"""The smoothers that some terms define on some rows, for any bandwidths."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+
+from semimodels.arrays import Array
+from semimodels.exceptions import SizeError
+from semimodels.smoothing.additive import Backfit, KnotSystem
+from semimodels.smoothing.basis import Basis
+from semimodels.smoothing.binned import Lattice
+from semimodels.smoothing.effects import FixedEffects
+from semimodels.smoothing.knots import choose_knots, subdivide
+from semimodels.smoothing.local import LocalPolynomial, SortedRows
+from semimodels.smoothing.span import Span
+from semimodels.smoothing.term import SmoothTerm
+from semimodels.smoothing.windows import Windows, distinct, neighbour_distance
+
+Bandwidths: TypeAlias = tuple[Array, ...]  # one array for each term, one entry for each variable
+EXACT_VARYING_ROWS = 4_000
+MAX_KNOTS = 6_000  # over all terms, each knot counted once for each of its curves
+_STEPS = 8  # knots in a bandwidth
+_MOST = {1: 800, 2: 58, 3: 15}  # knots on an axis, by the term's dimensions
+_MOST_COUPLED = {1: 256, 2: 36, 3: 11}
+_MOST_SEARCHED = {1: 800, 2: 36, 3: 11}
+_MOST_SEARCHED_COUPLED = {1: 256, 2: 16, 3: 7}
+
+
+class Smoother(Protocol):
+    """A linear smoother S, which is never formed."""
+
+    @property
+    def diagonal(self) -> Array: ...
+
+    @property
+    def trace(self) -> float: ...
+
+    def residuals(self, values: Array) -> Array:
+        """(I - S) values, as a new array."""
+
+    def transpose(self, values: Array) -> Array:
+        """S' values."""
+
+
+class NoSmoother:
+    """S = 0, for a parametric model."""
+
+    trace = 0.0
+
+    def __init__(self, rows: int) -> None:
+        self.diagonal = np.zeros(rows)
+
+    def residuals(self, values: Array) -> Array:
+        return values.copy(order="F")
+
+    def transpose(self, values: Array) -> Array:
+        return np.zeros(values.shape)
+
+
+class Family:
+    """Builds smoothers, and keeps the sorting and binning that they share.
+
+    One curve by itself is exact. Surfaces, additive terms, curves beside fixed effects and
+    varying coefficients in large samples are binned. `weights` includes any frequencies, which
+    `nobs` counts.
+    """
+
+    def __init__(
+        self,
+        terms: Sequence[SmoothTerm],
+        weights: Array | None,
+        nobs: float,
+        absorb: Sequence[Array] = (),
+    ) -> None:
+        self.terms, self.weights, self.nobs, self.absorb = terms, weights, nobs, absorb
+        self.coupled = len(terms) > 1 or bool(absorb)
+        self.lone = len(terms) == 1 and not absorb and terms[0].index.shape[1] == 1
+        self.exact = self.lone and (terms[0].by is None or nobs <= EXACT_VARYING_ROWS)
+        self._systems: dict[bytes, KnotSystem] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Family, (self.terms, self.weights, self.nobs, self.absorb)
+
+    @cached_property
+    def rows(self) -> SortedRows:
+        return SortedRows.of(self.terms[0], self.weights)
+
+    @cached_property
+    def effects(self) -> FixedEffects | None:
+        return FixedEffects(self.absorb, self.weights) if self.absorb else None
+
+    @cached_property
+    def _values(self) -> list[list[Array]]:
+        """The sorted distinct values of each index variable."""
+        if self.lone:
+            return [[distinct(self.rows.z)]]
+        return [[distinct(np.sort(z)) for z in term.index.T] for term in self.terms]
+
+    def _usual_count(self, term: SmoothTerm) -> float:
+        if term.index.shape[1] > 1:
+            return {2: 6.4 * self.nobs ** (1 / 6), 3: 4.5 * self.nobs ** (1 / 7)}[term.index.shape[1]]
+        return max(9 * self.nobs**0.2, 36) / (1 + (term.columns > 1) / 4)
+
+    def _most(self, term: SmoothTerm, limits: dict[int, int]) -> int:
+        most = limits[term.index.shape[1]]
+        return min(most, max(2 * most // term.columns, 30), max(2400 // len(self.terms), 30))
+
+    def search_system(self, zoom: float = 1) -> KnotSystem:
+        """The system on which bandwidths are compared, with `zoom` times the usual knots."""
+        limits = _MOST_SEARCHED_COUPLED if self.coupled else _MOST_SEARCHED
+        knots = []
+        for term, axes in zip(self.terms, self._values):
+            count = min(int(zoom * self._usual_count(term)), self._most(term, limits))
+            knots.append([choose_knots(values, count) for values in axes])
+        return self._system(knots)
+
+    def system(self, bws: Bandwidths) -> KnotSystem:
+        """A system whose knots are close together beside these bandwidths."""
+        knots = []
+        for term, axes, widths in zip(self.terms, self._values, bws):
+            most = self._most(term, _MOST_COUPLED if self.coupled else _MOST)
+            knots.append([])
+            for values, bw in zip(axes, widths):
+                step = bw * term.kernel.width / (_STEPS if len(axes) == 1 else _STEPS / 2)
+                count = min(int(self._usual_count(term)), most)
+                chosen = choose_knots(values, count)
+                while np.median(np.diff(chosen)) > step and count < min(most, len(values)):
+                    count = min(int(1.5 * count), most)
+                    chosen = choose_knots(values, count)
+                if len(chosen) == len(values) and len(axes) == 1:
+                    chosen = subdivide(chosen, step, bw * term.kernel.span, most)
+                knots[-1].append(chosen)
+        return self._system(knots)
+
+    def _system(self, knots: list[list[Array]]) -> KnotSystem:
+        key = b"".join(at.tobytes() for axes in knots for at in axes)
+        if key not in self._systems:
+            size = sum(np.prod(list(map(len, k))) * t.columns for k, t in zip(knots, self.terms))
+            if size > MAX_KNOTS + (not self.coupled) * 2_000:
+                raise SizeError(
+                    f"the smooth terms need {size:,} knots and the limit is {MAX_KNOTS:,}; "
+                    "use fewer surfaces or varying coefficients"
+                )
+            order = self.rows.order if self.lone else None
+            bases = [Basis(k, t.index, t.by, order) for k, t in zip(knots, self.terms)]
+            self._systems = {key: KnotSystem(Span(bases, self.effects), self.weights)}
+        return self._systems[key]
+
+    def windows(self, term: int, degree: int) -> list[Windows]:
+        """The rule for thin windows on each of a term's axes."""
+        spec = self.terms[term]
+        if spec.by is None:
+            return [Windows([(values, degree + 2)]) for values in self._values[term]]
+        return [(self.rows if self.lone else SortedRows.of(spec, None)).windows(degree)]
+
+    def lattices(self, system: KnotSystem, degrees: Sequence[int] | None = None) -> list[Lattice]:
+        out = []
+        for j, (term, basis) in enumerate(zip(self.terms, system.span.bases)):
+            degree = term.degree if degrees is None else degrees[j]
+            needed = [
+                np.maximum(windows.needed(at), neighbour_distance(at, at, degree + 2))
+                for windows, at in zip(self.windows(j, degree), basis.knots)
+            ]
+            floor = 0.5 / self.nobs if len(needed) > 1 else 0.0
+            out.append(Lattice(basis.knots, system.own[j], needed, term.kernel, degree, floor))
+        return out
+
+    def binned(self, bws: Bandwidths, degrees: Sequence[int] | None = None) -> Backfit:
+        system = self.system(bws)
+        return Backfit(system, self.lattices(system, degrees), bws)
+
+    def smoother(self, bws: Bandwidths, rows: int) -> Smoother:
+        if self.exact:
+            return LocalPolynomial.from_sorted(self.terms[0], self.rows, float(bws[0][0]))
+        return self.binned(bws) if self.terms or self.absorb else NoSmoother(rows)
