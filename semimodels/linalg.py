@@ -2,6 +2,7 @@
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg import lapack
 
 from semimodels.arrays import Array, Matrix, chunks, dense
 
@@ -113,3 +114,33 @@ def row_forms(left: Matrix, matrix: Array, right: Matrix) -> Array:
             picked = flat.take(j[part].T + columns.astype(np.intp) * matrix.shape[1])
             out[part] += values * np.einsum("ji,ij->i", picked, b[part])
     return out
+
+
+def triangle(columns: Array, weights: Array | None = None) -> Array:
+    """Upper triangular R with R'R = columns' W columns.
+
+    The Cholesky factor is many times quicker than QR, and is used when it loses few digits.
+    """
+    product = gram(columns, weights)
+    scale = np.sqrt(product.diagonal())
+    if scale.all():
+        factor, failed = lapack.dpotrf(product / scale / scale[:, None])
+        if not failed and factor.diagonal().min(initial=1) > 1e-2:
+            return factor * scale
+    width = columns.shape[1]
+    out = np.zeros((width, width))
+    for part in chunks(len(columns), width // max(width // 32, 1)):
+        block = columns[part] if weights is None else columns[part] * np.sqrt(weights[part, None])
+        out = np.linalg.qr(np.vstack([out, block]), mode="r")
+    return out
+
+
+def first_dependent(factor: Array, norms: Array | None = None) -> tuple[int, Array] | None:
+    """The first column of a `triangle` that earlier ones explain, and which of them do."""
+    own = np.sqrt(np.square(factor).sum(axis=0))
+    lost = np.abs(factor.diagonal()) <= 1e-7 * own + (0 if norms is None else 1e-10 * norms)
+    if not lost.any():
+        return None
+    j = int(lost.argmax())
+    parts = np.abs(np.linalg.solve(factor[:j, :j], factor[:j, j])) * own[:j]
+    return j, np.flatnonzero(parts > 1e-6 * (own[j] if norms is None else norms[j]))
