@@ -1,8 +1,10 @@
 """Small linear-algebra routines whose answers do not depend on the units of a column."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from scipy import sparse
-from scipy.linalg import lapack
+from scipy.linalg import block_diag, lapack
 
 from semimodels.arrays import Array, Matrix, chunks, dense
 
@@ -69,13 +71,15 @@ def indicator(codes: Array, levels: int | None = None, weights: Array | None = N
     return sparse.csr_array((data, codes, np.arange(rows + 1)), shape=shape)
 
 
-def group_sums(values: Matrix, codes: Array) -> Matrix:
-    """Sum the rows of a dense or sparse matrix within groups coded 0, 1, ..."""
+def group_sums(values: Matrix, codes: Array, weights: Array | None = None) -> Matrix:
+    """Sum the weighted rows of a dense or sparse matrix within groups coded 0, 1, ..."""
+    summing = indicator(codes, None, weights).T
     if not isinstance(values, np.ndarray):
-        return indicator(codes).T.tocsr() @ values
-    if not values.shape[1]:
-        return np.empty((int(codes.max()) + 1, 0))
-    return np.array([np.bincount(codes, column) for column in values.T]).T
+        return summing.tocsr() @ values
+    out = np.empty((values.shape[1], summing.shape[0]))
+    for column, target in zip(values.T, out):
+        target[:] = summing @ column
+    return out.T
 
 
 def cross(left: Matrix, right: Matrix) -> Array:
@@ -135,12 +139,16 @@ def triangle(columns: Array, weights: Array | None = None) -> Array:
     return out
 
 
-def first_dependent(factor: Array, norms: Array | None = None) -> tuple[int, Array] | None:
+def first_dependent(factor: Array, floors: Array | None = None) -> tuple[int, Array] | None:
     """The first column of a `triangle` that earlier ones explain, and which of them do."""
     own = np.sqrt(np.square(factor).sum(axis=0))
-    lost = np.abs(factor.diagonal()) <= 1e-7 * own + (0 if norms is None else 1e-10 * norms)
+    lost = np.abs(factor.diagonal()) <= 1e-7 * own + (0 if floors is None else floors)
     if not lost.any():
         return None
     j = int(lost.argmax())
     parts = np.abs(np.linalg.solve(factor[:j, :j], factor[:j, j])) * own[:j]
-    return j, np.flatnonzero(parts > 1e-6 * (own[j] if norms is None else norms[j]))
+    return j, np.flatnonzero(parts > 1e-6 * own[j] + (0 if floors is None else floors[j]))
+
+
+def block_diagonal(blocks: Sequence[Array]) -> Array:
+    return blocks[0] if len(blocks) == 1 else block_diag(*blocks)

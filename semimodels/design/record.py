@@ -1,9 +1,13 @@
 """The arrays that an estimator receives."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
+import numpy as np
+
 from semimodels.arrays import Array, product, take
+from semimodels.smoothing.family import Family
 from semimodels.smoothing.term import SmoothTerm
 
 
@@ -72,3 +76,20 @@ class Design:
             instruments=take(self.instruments, rows),
             absorb=tuple(codes[rows] for codes in self.absorb),
         )
+
+    def with_bandwidths(self, bws: Sequence[Array]) -> "Design":
+        terms = (replace(term, bw=tuple(bw.tolist())) for term, bw in zip(self.smooths, bws))
+        return replace(self, smooths=tuple(terms))
+
+    def without(self, rows: Array) -> "Design":
+        """The design less one copy of a lone row, or less all copies of several."""
+        if self.counts is not None and len(rows) == 1 and self.counts[rows[0]] > 1:
+            return replace(self, counts=self.counts - (np.arange(len(self.counts)) == rows[0]))
+        return self.take(np.delete(np.arange(len(self.endog)), rows))
+
+    @property
+    def coefficient_names(self) -> tuple[str, ...]:
+        return (*(self.nonlinear.names if self.nonlinear else ()), *self.names)
+
+    def family(self) -> Family:
+        return Family(self.smooths, self.total_weights, self.nobs, self.absorb)

@@ -29,7 +29,7 @@ class Clustered(Equations):
             self._affine = self._sum((source.z * source.endog).T), slopes
 
     def _sum(self, values: Array) -> Array:
-        return group_sums(scale_rows(values, self.source.counts), self.groups)
+        return group_sums(values, self.groups, self.source.counts)
 
     def values(self, theta: Array) -> Array:
         if self._affine is None:

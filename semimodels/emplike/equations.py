@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from semimodels.arrays import Array, chunks, scale_rows, take
+from semimodels.arrays import Array, chunks, scale_rows, side_by_side, take
 from semimodels.emplike.dual import Dual, probabilities, solve_dual
 from semimodels.linalg import gram, weighted_grams
 
@@ -56,12 +56,17 @@ class Equations:
         """The equations of some rows, with new frequencies."""
         return _Resampled(self, rows, counts)
 
+    def scores(self, theta: Array, lam: Array) -> Array:
+        """The gradient of one copy of each row's term in F, (n, r + p)."""
+        values, gradients, _ = self.expand(theta)
+        return scale_rows(side_by_side([values, gradients(lam)]), 1 / (1 + values @ lam))
+
     def derivatives(self, theta: Array, lam: Array) -> tuple[float, Array, Array]:
         """F, its gradient and its Hessian, which leaves out the second derivatives of m."""
         values, gradients, jacobian = self.expand(theta)
         mass = np.ones(len(values)) if self.counts is None else self.counts
         divisor = 1 + values @ lam
-        slopes = scale_rows(np.hstack([values, gradients(lam)]), 1 / divisor)
+        slopes = scale_rows(side_by_side([values, gradients(lam)]), 1 / divisor)
         hessian, direct = -gram(slopes, self.counts), jacobian(mass / divisor)
         hessian[: self.size, self.size :] += direct
         hessian[self.size :, : self.size] += direct.T

@@ -78,6 +78,24 @@ class KnotSystem:
             out[part, part] -= own.toarray()
         return out
 
+    def confounded(self) -> int | None:
+        """A term whose straight-line part the other terms or the fixed effects reproduce."""
+        lines, owners, floors = [], [], []
+        for term, (basis, part, own) in enumerate(zip(self.span.bases, self.parts, self.own)):
+            grid = np.meshgrid(*((at - at[0]) / np.ptp(at) for at in basis.knots), indexing="ij")
+            shapes = np.array([np.ones(grid[0].size), *(axis.ravel() for axis in grid)])
+            for line in np.kron(shapes, np.eye(basis.curves))[bool(term or self.span.effects) :]:
+                lines.append(np.zeros(self.span.smooth))
+                lines[-1][part] = line
+                owners.append(term)
+                floors.append(1e-11 * (line @ (own @ line)))
+        left = np.array(lines) @ self.gram @ np.array(lines).T
+        for j, (term, floor) in enumerate(zip(owners, floors)):
+            if left[j, j] <= floor:
+                return term
+            left = left - np.outer(left[j], left[j]) / left[j, j]
+        return None
+
     def centre(self, term: int, maps: Array) -> Array:
         """Make a term's first curve average zero, if it should, in maps (..., K q, k)."""
         if not term and not self.span.effects:
@@ -149,6 +167,15 @@ class Backfit:
         centred = self.effects.demean(values) if self.effects else values - values.mean(axis=0)
         centred -= self.span.combine(self.coefficients(centred))
         return centred
+
+    def effect_values(self, response: Array) -> tuple[Array, ...]:
+        """The fitted value of each level of each fixed effect, in the caller's order of factors."""
+        assert self.effects
+        found = self.coefficients(response[:, None])
+        out = [found[part, 0] for part in self.span.parts[len(self.bws) :]]
+        major = self.effects.means(response[:, None]) - self.span.means @ found
+        out.insert(self.effects.major, major[:, 0])
+        return tuple(out)
 
     def transpose(self, values: Array) -> Array:
         """S' values."""

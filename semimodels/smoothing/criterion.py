@@ -12,8 +12,8 @@ from semimodels.smoothing.binned import BinnedSmoother
 from semimodels.smoothing.family import Bandwidths, Family
 from semimodels.smoothing.span import Span
 
-# Given a span and weighted residuals, the covariance that dependence adds to the span's sums.
-Dependence: TypeAlias = Callable[[Span, Array], Array]
+# Given a span, weighted residuals and counts, the covariance that dependence adds to the span's sums.
+Dependence: TypeAlias = Callable[[Span, Array, Array | None], Array]
 Scorer: TypeAlias = Callable[[Array], Array]  # one term's bandwidths (H, d) -> criteria (H,)
 
 
@@ -53,10 +53,12 @@ class Criterion:
             return
         if counts is not None:
             scores = scores / counts
-        if weights is not None:
+        if self.name == "unit":
+            variance = 1.0
+        elif weights is not None:
             self.inflation = scale_rows(scores, counts) @ scores / weights.sum() / variance
         if dependence is not None:
-            self.excess = system.reduce(system.reduce(dependence(system.span, scores)).T) / variance
+            self.excess = system.reduce(system.reduce(dependence(system.span, scores, counts)).T) / variance
 
     def _maps(self, bws: Bandwidths, skip: int | None) -> dict[int, Array]:
         each = enumerate(zip(self.lattices, bws))
@@ -75,10 +77,13 @@ class Criterion:
 
     def _value(self, curves: Array, trace: Array, excess: Array | float) -> Array:
         n, floor = self.nobs, 1e-13 * self.total[-1, -1] + 1e-300
-        fit = np.log(np.maximum(_regress(self._left(curves))[1], floor) / n)
+        left = _regress(self._left(curves))[1]
+        fit = np.log(np.maximum(left, floor) / n)
         df = trace * self.inflation + np.maximum(excess, 0) + len(self.total) - 1
         with np.errstate(all="ignore"):
-            if self.name == "gcv":
+            if self.name == "unit":  # AICc of a working response, whose variance is known
+                value = np.where(df < n - 1, (left - self.total[-1, -1]) / n + 2 * df / (n - df - 1), np.inf)
+            elif self.name == "gcv":
                 value = fit - 2 * np.log1p(-df / n)
             else:
                 value = np.where(df < n - 2, fit + 1 + 2 * (df + 1) / (n - df - 2), np.inf)

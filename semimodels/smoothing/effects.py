@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import sparse
 
 from semimodels.arrays import Array, Matrix, scale_rows
 from semimodels.exceptions import SizeError
@@ -32,8 +31,7 @@ class FixedEffects:
 
     def means(self, values: Matrix) -> Matrix:
         """Each level's weighted mean of a dense or sparse matrix."""
-        sums = group_sums(scale_rows(values, self.weights), self.codes)
-        return scale_rows(sums if isinstance(sums, np.ndarray) else sparse.csr_array(sums), self.share)
+        return scale_rows(group_sums(values, self.codes, self.weights), self.share)
 
     def demean(self, values: Array) -> Array:
         return values - self.means(values).T.take(self.codes, axis=1).T

@@ -7,7 +7,7 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 
 from semimodels.arrays import Array
-from semimodels.exceptions import SizeError
+from semimodels.exceptions import IdentificationError, SizeError
 from semimodels.smoothing.additive import Backfit, KnotSystem
 from semimodels.smoothing.basis import Basis
 from semimodels.smoothing.binned import Lattice
@@ -145,7 +145,13 @@ class Family:
                 )
             order = self.rows.order if self.lone else None
             bases = [Basis(k, t.index, t.by, order) for k, t in zip(knots, self.terms)]
-            self._systems = {key: KnotSystem(Span(bases, self.effects), self.weights)}
+            system = KnotSystem(Span(bases, self.effects), self.weights)
+            if self.absorb and bases and (term := system.confounded()) is not None:
+                raise IdentificationError(
+                    f"{self.terms[term].name} is not identified: the fixed effects absorb its "
+                    "index or a coefficient that varies with it"
+                )
+            self._systems = {key: system}
         return self._systems[key]
 
     def windows(self, term: int, degree: int) -> list[Windows]:

@@ -13,6 +13,7 @@ from semimodels.arrays import Array, scale_rows, side_by_side, take
 from semimodels.exceptions import DataError
 from semimodels.linalg import solve_many
 from semimodels.smoothing.kernels import Kernel
+from semimodels.smoothing.knots import choose_knots, subdivide
 from semimodels.smoothing.sums import KernelSums
 from semimodels.smoothing.term import SmoothTerm, as_columns, as_term
 from semimodels.smoothing.windows import Windows, distinct
@@ -112,6 +113,11 @@ class LocalCurve:
     @cached_property
     def _windows(self) -> Windows:
         return self.rows.windows(self.degree)
+
+    def outline(self, count: int) -> Array:
+        """About `count` points between which the curve is all but straight."""
+        knots = choose_knots(self._observed, count // 2)
+        return subdivide(knots, np.ptp(knots) / (count // 2), self.bw * self.kernel.span, 2 * count)
 
     def _solve(self, points: Array) -> Array:
         widths = self._windows.widths(points, self.bw, self.kernel)

@@ -37,7 +37,7 @@ class Span:
         return sparse.hstack(self._blocks, format="csr") if self.parts[1:] else self._blocks[0]
 
     @cached_property
-    def _means(self) -> Matrix:
+    def means(self) -> Matrix:
         assert self.effects
         return self.effects.means(self._matrix)
 
@@ -52,10 +52,10 @@ class Span:
             block = cross(self._blocks[j], scale_rows(self._blocks[k], weights))
             out[self.parts[j], self.parts[k]], out[self.parts[k], self.parts[j]] = block, block.T
         if self.effects:
-            codes, means = self.effects.codes, self._means
+            codes, means = self.effects.codes, self.means
             left = scale_rows(means, np.bincount(codes, weights) / 2)
             if weights is not self.effects.weights:
-                left = group_sums(scale_rows(self._matrix, weights), codes) - left
+                left = group_sums(self._matrix, codes, weights) - left
             half = cross(left, means)
             out -= half + half.T
         return out
@@ -63,7 +63,7 @@ class Span:
     def cross(self, values: Array) -> Array:
         """P' values."""
         if self.effects:
-            return self._matrix.T @ values - self._means.T @ group_sums(values, self.effects.codes)
+            return self._matrix.T @ values - self.means.T @ group_sums(values, self.effects.codes)
         return np.concatenate([basis.cross(values) for basis in self.bases])
 
     def combine(self, values: Array) -> Array:
@@ -79,7 +79,7 @@ class Span:
         summing = summing.T.tocsr()
         out = summing @ self._matrix
         if self.effects:
-            out = out - (summing @ indicator(self.effects.codes)) @ self._means
+            out = out - (summing @ indicator(self.effects.codes)) @ self.means
         return out
 
     def quadratic(self, matrix: Array) -> Array | float:
@@ -96,9 +96,9 @@ class Span:
             codes, both = self.effects.codes, matrix + matrix.T
             mixed, order = np.empty(len(codes)), np.argsort(codes)
             ordered = codes[order]
-            for part in chunks(self._means.shape[0], self.size // 16):
+            for part in chunks(self.means.shape[0], self.size // 16):
                 rows = order[slice(*ordered.searchsorted([part.start, part.stop]))]
                 picked = indicator(codes[rows] - part.start, part.stop - part.start)
-                mixed[rows] = row_forms(picked, dense(self._means[part] @ both), self._matrix[rows])
+                mixed[rows] = row_forms(picked, dense(self.means[part] @ both), self._matrix[rows])
             out = out - mixed + self.effects.means(mixed[:, None])[codes, 0] / 2
         return out

@@ -1,0 +1,291 @@
+"""Profile least squares for a mean that is nonlinear in some parameters."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+import numpy as np
+from scipy import optimize
+
+from semimodels.arrays import Array, scale_rows, side_by_side, times
+from semimodels.design.record import Design, NonlinearTerm
+from semimodels.emplike.equations import Equations, Expansion
+from semimodels.estimators.predictor import mean_and_slopes
+from semimodels.estimators.regression import RegressionFit, regression_fields, root_weights
+from semimodels.estimators.solve import Solution, least_squares, noise_floors, whiten
+from semimodels.exceptions import ConvergenceError, IdentificationError, SpecificationError
+from semimodels.inference.moments import Moments
+from semimodels.linalg import triangle
+from semimodels.smoothing.criterion import Dependence
+from semimodels.smoothing.family import Family, Smoother
+from semimodels.smoothing.search import fixed_bandwidths, select
+
+# nl()'s parameters -> the partialled derivatives in them, then the partialled residual: (n, k + 1)
+Residuals = Callable[[Array], Array]
+_PILOT_ROWS = 5_000
+_RESTARTS = 12
+
+
+def _descend(residuals: Residuals, weights: Array | None, start: Array, bounds: Array | None) -> tuple[Array, float, bool]:
+    """SciPy's trust-region search. Returns the parameters, the sum of squares and success.
+
+    SciPy is given the triangular factor of the n rows, which has the same sum of squares,
+    gradient and Gauss-Newton matrix.
+    """
+    size = len(start)
+
+    @lru_cache(maxsize=2)
+    def factor(key: bytes) -> Array:
+        columns = residuals(np.frombuffer(key))
+        if not np.abs(columns[:, -1]).max() < 1e100 or not np.abs(columns.sum()) < 1e120:
+            return np.full((size + 1, size + 1), np.inf)
+        found = triangle(columns, weights)
+        # Within a millionth of a standard error of the optimum, report a zero gradient to stop.
+        if np.linalg.norm(found[:-1, -1]) < 1e-6 * abs(found[-1, -1]) / np.sqrt(len(columns)):
+            found[:-1, -1] = 0
+        return found
+
+    if not np.isfinite(first := factor(start.tobytes())).all():
+        return start, np.inf, False
+    unit = np.linalg.norm(first[:, -1]) or 1.0
+    found = optimize.least_squares(
+        lambda at: factor(at.tobytes())[:, -1] / unit,
+        start,
+        lambda at: factor(at.tobytes())[:, :-1] / -unit,
+        bounds=(-np.inf, np.inf) if bounds is None else bounds,
+        x_scale="jac",
+        ftol=1e-15,
+        xtol=1e-14,
+        gtol=1e-60,
+        max_nfev=400 * size,
+    )
+    return found.x, 2 * found.cost * unit**2, found.status > 0
+
+
+def _restarts(term: NonlinearTerm) -> list[Array]:
+    """Other starts, spread over the signs and sizes that the given one may have got wrong."""
+    rng = np.random.default_rng(0)
+    shape = (_RESTARTS, len(term.start))
+    base = np.where(term.start == 0, 1.0, term.start)
+    spread = base * rng.choice([-1, 1, 1], shape) * 10 ** rng.uniform(-2.5, 1.5, shape)
+    starts = [*(np.sign(base) * size for size in (1.0, 0.1, 1e-3)), *spread]
+    return starts if term.bounds is None else [np.clip(start, *term.bounds) for start in starts]
+
+
+@np.errstate(all="ignore")
+def minimise(residuals: Residuals, weights: Array | None, term: NonlinearTerm, start: Array, explore: bool) -> Array:
+    """The least-squares parameters. With `explore`, other starts may overrule the given one."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Setting `gtol`")
+        best = _descend(residuals, weights, start, term.bounds)
+        if explore or not best[2]:
+            for other in _restarts(term):
+                if (found := _descend(residuals, weights, other, term.bounds))[1] < best[1] * (1 - 1e-6):
+                    best = found
+    if not np.isfinite(best[1]):
+        raise ConvergenceError(
+            "nl() or its derivatives overflow, or are undefined, at the start values and at every "
+            "other start tried; check its domain, give better starts, or rescale the data"
+        )
+    if not best[2]:
+        raise ConvergenceError(
+            f"the search for {', '.join(term.names)} did not converge; they may run off to "
+            "infinity. Give better starts or bounds, or simplify nl()"
+        )
+    return best[0]
+
+
+def project(columns: Array, onto: Array, weights: Array | None) -> Array:
+    """Take whitened columns out of `columns`, in place."""
+    if onto.shape[1]:
+        columns -= times(onto, scale_rows(onto, weights).T @ columns)
+    return columns
+
+
+def finish(
+    term: NonlinearTerm, found: Array, columns: Array, floors: Array, weights: Array | None, names: tuple[str, ...]
+) -> tuple[Solution, tuple[str, ...]]:
+    """Check the optimum, given the partialled derivatives in all parameters and the residual.
+
+    Returns the solution, and the parameters that lie on a bound.
+    """
+    size = len(found)
+    start, resid = columns[:, size:-1].copy(order="F"), columns[:, -1]
+    linear = least_squares(start, resid, weights, names[size:], floors[size:])
+    # nl()'s parameters go last here, so that one of them takes the blame for any collinearity.
+    order = np.roll(np.arange(len(names)), -size)
+    try:
+        step = least_squares(columns.T[order].T, linear.resid, weights, [names[j] for j in order], floors[order])
+    except IdentificationError as error:
+        hint = " (write 0 + nl(...) for no intercept)" * ("Intercept" in names)
+        raise IdentificationError(f"at the best fit found, {error}{hint}") from None
+    basis, move = step.basis[np.argsort(order)], step.coefficients[np.argsort(order)]
+    coefficients = np.concatenate([found, linear.coefficients])
+    rms = np.sqrt(scale_rows(linear.resid, weights) @ linear.resid / len(resid))
+    spread = np.linalg.norm(basis, axis=1) * rms + 1e-9 * np.abs(coefficients)
+    near = np.zeros(size, dtype=bool)
+    if term.bounds is not None:
+        near = (np.abs(found - term.bounds) < 1e-4 * spread[:size]).any(axis=0)
+    if not near.any() and (np.abs(move) > 0.05 * spread).any():
+        raise ConvergenceError(
+            f"the search for {', '.join(term.names)} stopped short of a minimum, at a kink or at "
+            "the edge of nl()'s domain; give better starts or bounds, or make nl() smooth"
+        )
+    bound = tuple(name for name, on in zip(term.names, near) if on)
+    return Solution(coefficients, basis, step.columns, linear.resid), bound
+
+
+def bound_warnings(bound: tuple[str, ...]) -> tuple[str, ...]:
+    message = f"The estimate of {', '.join(bound)} lies on its bound, where tests and intervals do not hold."
+    return (message,) if bound else ()
+
+
+class ResidualEquations(Equations):
+    """The equations q_i(theta) e_i(theta) + offset_i, where q is the slope of the fitted mean.
+
+    `evaluate` maps coefficients to their partialled slopes and residual, (n, p + 1). Only the
+    first `curved` coefficients change the slopes.
+    """
+
+    def __init__(self, evaluate: Residuals, solution: Solution, curved: int, counts: Array | None, offset: Array | None = None) -> None:
+        self.evaluate, self.curved, self.counts, self.offset = evaluate, curved, counts, offset
+        self.origin, self.basis = solution.coefficients, solution.basis
+        self.size = len(self.origin)
+        self.rows = len(solution.resid) + (0 if offset is None else len(offset))
+        self.steps = 1e-6 * np.linalg.norm(self.basis, axis=1) * np.sqrt(np.mean(solution.resid**2) * self.rows)
+
+    def _parts(self, coefficients: Array) -> tuple[Array, Array]:
+        columns = self.evaluate(coefficients)
+        return times(columns[:, :-1], self.basis), columns[:, -1]
+
+    def _stack(self, rows: Array, extra: Array | None) -> Array:
+        return rows if extra is None else np.concatenate([rows, extra])
+
+    def values(self, theta: Array) -> Array:
+        return self._stack(scale_rows(*self._parts(self.origin + self.basis @ theta)), self.offset)
+
+    def expand(self, theta: Array) -> Expansion:
+        at = self.origin + self.basis @ theta
+        q, resid = self._parts(at)
+        moves = np.eye(self.size)[: self.curved] * self.steps[: self.curved, None]
+        bends = [scale_rows(self._parts(at + move)[0] - q, resid / move.sum()) for move in moves]
+        still, own = None if self.offset is None else 0 * self.offset, len(q)
+
+        def gradients(lam: Array) -> Array:
+            out = scale_rows(q, -(q @ lam))
+            for bend, row in zip(bends, self.basis):
+                out += np.outer(row, bend @ lam).T
+            return self._stack(out, still)
+
+        def jacobian(w: Array) -> Array:
+            bent = (np.outer(w[:own] @ bend, row) for bend, row in zip(bends, self.basis))
+            return sum(bent, start=-scale_rows(q, w[:own]).T @ q)
+
+        return Expansion(self._stack(scale_rows(q, resid), self.offset), gradients, jacobian)
+
+
+def check_interior(bound: tuple[str, ...]) -> None:
+    if bound:
+        raise SpecificationError(
+            f"{', '.join(bound)} lies on its bound, so there is no empirical likelihood around "
+            "it; fix it at that value in nl(), or move the bound"
+        )
+
+
+def _linearised(design: Design, own: Array) -> Array:
+    """nl()'s derivatives, then the response less nl()."""
+    assert design.nonlinear is not None
+    value, slopes = design.nonlinear.function.linearise(own, design.nonlinear.data)
+    return side_by_side([slopes, design.endog - value])
+
+
+@dataclass(frozen=True, kw_only=True)
+class NonlinearFit(RegressionFit):
+    bound: tuple[str, ...]
+
+    def refit(self, design: Design) -> "NonlinearFit":
+        assert design.nonlinear is not None
+        return fit_nonlinear(design, start=self.params[: len(design.nonlinear.names)])
+
+    @np.errstate(all="ignore")
+    def _evaluate(self, coefficients: Array) -> Array:
+        mean, slopes = mean_and_slopes(self.design, coefficients)
+        columns = self.smoother.residuals(side_by_side([slopes, self.design.endog - mean]))
+        return scale_rows(columns, root_weights(self.design))
+
+    def moments(self, block: int) -> Moments:
+        assert self.design.nonlinear is not None
+        check_interior(self.bound)
+        size = len(self.design.nonlinear.names)
+        solution = replace(self.solution, resid=scale_rows(self.solution.resid, root_weights(self.design)))
+        equations = ResidualEquations(self._evaluate, solution, size, self.design.counts)
+        linear = super().moments(block)
+        return replace(linear, equations=equations) if len(linear.estimate) == equations.size else linear
+
+
+def _solve(design: Design, family: Family, smoother: Smoother, start: Array, explore: bool) -> tuple[Array, Array]:
+    """nl()'s parameters, and the partialled columns at them: its slopes, `exog`, the residual."""
+    assert design.nonlinear is not None
+    exog = smoother.residuals(design.exog) if design.names else design.exog
+    onto = exog.copy(order="F")
+    whiten(onto, family.weights, design.names, noise_floors(design.exog, family.weights))
+
+    @lru_cache(maxsize=2)
+    def partialled(key: bytes) -> Array:
+        return smoother.residuals(_linearised(design, np.frombuffer(key)))
+
+    def residuals(own: Array) -> Array:
+        columns = partialled(own.tobytes())
+        return project(columns.copy(order="F"), onto, family.weights) if design.names else columns
+
+    found = minimise(residuals, family.weights, design.nonlinear, start, explore)
+    columns = partialled(found.tobytes())
+    return found, side_by_side([columns[:, :-1], exog, columns[:, -1]])
+
+
+def pilot_bandwidths(design: Design) -> tuple[Array, ...]:
+    """A rule of thumb, which need only be good enough to start from."""
+    rules = (
+        2 * t.index.std(axis=0) * len(t.index) ** (-1 / (4 + len(t.variables))) / t.kernel.width
+        for t in design.smooths
+    )
+    return tuple(rule if t.bw is None else np.array(t.bw) for rule, t in zip(rules, design.smooths))
+
+
+def _pilot(design: Design) -> Array:
+    """Search widely, on a few thousand rows at most."""
+    assert design.nonlinear is not None
+    rows, sample = len(design.endog), design
+    if rows > 2 * _PILOT_ROWS:
+        key = design.absorb[0] if design.absorb else np.arange(rows)
+        sample = design.take(np.flatnonzero(key % (rows // _PILOT_ROWS) == 0))
+        varied = np.ptp(sample.exog, axis=0) > 0
+        varied |= np.ptp(design.exog, axis=0) == 0
+        names = tuple(name for name, kept in zip(design.names, varied) if kept)
+        sample = replace(sample, exog=sample.exog[:, varied], names=names)
+    try:
+        family, bws = sample.family(), pilot_bandwidths(sample)
+        smoother = family.binned(bws) if design.smooths else family.smoother(bws, len(sample.endog))
+        return _solve(sample, family, smoother, design.nonlinear.start, True)[0]
+    except (IdentificationError, ConvergenceError):
+        if sample is design:
+            raise
+        return design.nonlinear.start
+
+
+def fit_nonlinear(design: Design, dependence: Dependence | None = None, start: Array | None = None) -> NonlinearFit:
+    assert design.nonlinear is not None
+    family, found = design.family(), _pilot(design) if start is None else start
+    # The criterion refits the linearised mean at each bandwidth, so a rough pilot is enough.
+    selection = fixed_bandwidths(design.smooths) or select(
+        family, side_by_side([design.exog, _linearised(design, found)]), design.counts, dependence
+    )
+    smoother = family.smoother(selection.bws, len(design.endog))
+    found, columns = _solve(design, family, smoother, found, False)
+    sample = design.take(np.arange(0, len(columns), max(len(columns) // 500, 1)))
+    raw = side_by_side([_linearised(sample, found)[:, :-1], sample.exog])
+    floors = noise_floors(raw, np.ones(len(columns)) if family.weights is None else family.weights)
+    solution, bound = finish(design.nonlinear, found, columns, floors, family.weights, design.coefficient_names)
+    fields = regression_fields(design, family, selection, smoother, solution)
+    return NonlinearFit(**fields | {"warnings": fields["warnings"] + bound_warnings(bound)}, bound=bound)

@@ -1,0 +1,195 @@
+"""The record of a fit by profile least squares, which four of the models share."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.linalg import null_space
+
+from semimodels.arrays import Array, scale_rows, side_by_side, take, times
+from semimodels.design.record import Design
+from semimodels.emplike.equations import LinearEquations
+from semimodels.estimators.curves import LinearCurves
+from semimodels.estimators.predictor import Predictor, index_ranges, mean_and_slopes
+from semimodels.estimators.record import Deletion, Fit
+from semimodels.estimators.solve import Solution
+from semimodels.exceptions import DataError
+from semimodels.inference.moments import Moments
+from semimodels.inference.scores import Linearisation, Sample, Scores
+from semimodels.linalg import gram, whitener
+from semimodels.smoothing.family import Family, Smoother
+from semimodels.smoothing.search import Selection
+from semimodels.smoothing.span import Span
+
+
+def per_copy(values: Array, counts: Array | None) -> Array:
+    return values if counts is None else scale_rows(values, 1 / counts)
+
+
+def root_weights(design: Design) -> Array | None:
+    return None if design.weights is None else np.sqrt(design.weights)
+
+
+def _lone_rows(names: tuple[str, ...], solution: Solution, design: Design, leverage: Array) -> list[str]:
+    """Warnings about coefficients that a single row decides."""
+    rows = np.flatnonzero(leverage > 0.3)
+    if design.nobs < 8 or not len(rows):
+        return []
+    pull = scale_rows(np.square(solution.columns[rows] @ solution.basis.T), take(design.weights, rows))
+    share = pull.max(axis=0, initial=0) / np.square(solution.basis).sum(axis=1)
+    lone = [name for name, value in zip(names, share) if value > 0.8]
+    if not lone:
+        return []
+    return [f"The coefficient of {', '.join(lone)} rests on one row, so its tests and intervals are unreliable."]
+
+
+def regression_fields(
+    design: Design, family: Family, selection: Selection, smoother: Smoother, solution: Solution
+) -> dict[str, Any]:
+    """The fields of a `RegressionFit`, given its solution."""
+    names = design.coefficient_names
+    rank = smoother.trace + len(names)
+    if design.nobs - rank < 0.5:
+        raise DataError(
+            f"the fit uses {rank:.1f} degrees of freedom and there are {design.nobs:g} rows; "
+            "use a wider bandwidth, or fewer terms"
+        )
+    own = scale_rows(np.einsum("ij,ij->i", solution.columns, solution.columns), design.weights)
+    leverage = own + per_copy(smoother.diagonal, design.counts)
+    # Beside a smoother the two parts overlap a little, so near one their sum means only "one".
+    leverage[leverage > (0.99 if design.smooths else 1 - 1e-9)] = 1
+    absorbed = smoother.system.absorbed if design.absorb else 0  # type: ignore[attr-defined]
+    return {
+        "design": design,
+        "family": family,
+        "selection": selection,
+        "names": names,
+        "params": solution.coefficients,
+        "df_smooth": smoother.trace - absorbed if design.smooths else 0.0,
+        "rank": rank,
+        "solution": solution,
+        "leverage": leverage,
+        "warnings": tuple(_lone_rows(names, solution, design, own)),
+    }
+
+
+@dataclass(frozen=True, kw_only=True)
+class RegressionFit(Fit):
+    family: Family
+    solution: Solution
+    leverage: Array  # (n,) S_ii + w q'q, for one copy of the row
+
+    @cached_property
+    def smoother(self) -> Smoother:
+        return self.family.smoother(self.selection.bws, len(self.design.endog))
+
+    @cached_property
+    def ssr(self) -> float:
+        resid = self.solution.resid
+        return float(scale_rows(resid, self.family.weights) @ resid)
+
+    @property
+    def scale(self) -> float:
+        return self.ssr / self.df_resid
+
+    def _mean_and_slopes(self) -> tuple[Array, Array]:
+        return mean_and_slopes(self.design, self.solution.coefficients)
+
+    def _sample(self, columns: Array, resid: Array, leverage: Array | None) -> Sample:
+        weights = self.design.weights
+        variance = self.scale * (1 if weights is None else weights)
+        return Sample(columns, scale_rows(resid, weights), leverage, self.design.counts, variance)
+
+    def scores(self, span: Span | None = None) -> Scores:
+        sample = self._sample(self.solution.columns, self.solution.resid, self.leverage)
+        return Scores((replace(sample, span=span),), self.design.nobs, self.rank, self.design.absorb)
+
+    @cached_property
+    def linearisation(self) -> Linearisation:
+        return Linearisation(self.params, self.solution.basis, self.scores())
+
+    @cached_property
+    def curves(self) -> LinearCurves:
+        mean, slopes = self._mean_and_slopes()
+        rest, bws = self.design.endog - mean, self.selection.bws
+        return LinearCurves(self.family, bws, rest, lambda: slopes, self.solution.basis, self.scores)
+
+    @cached_property
+    def predictor(self) -> Predictor:
+        curves, ranges = self.curves, index_ranges(self.design)
+        return Predictor(self.solution.coefficients, curves.fitted, ranges, curves.effects)
+
+    @cached_property
+    def _changes(self) -> tuple[Array, Array]:
+        """The hat diagonal, and theta's derivative in the weight of one copy of each row."""
+        solution, counts = self.solution, self.design.counts
+        weighted = scale_rows(side_by_side([solution.columns, solution.resid]), self.family.weights)
+        smoothed = self.smoother.transpose(weighted)
+        loads = np.subtract(weighted[:, :-1], smoothed[:, :-1], out=weighted[:, :-1])
+        hat = self.smoother.diagonal + np.einsum("ij,ij->i", loads, solution.slopes)
+        # A row acts directly, and through the smooths of the response and of the regressors.
+        loads *= solution.resid[:, None]
+        loads -= scale_rows(solution.columns, smoothed[:, -1])
+        return per_copy(hat, counts), per_copy(loads, counts)
+
+    def _steps(self) -> Array:
+        hat, loads = self._changes
+        return scale_rows(loads, 1 / np.where(hat < 1 - 1e-9, 1 - hat, np.nan))
+
+    @cached_property
+    def deletion(self) -> Deletion:
+        resid = scale_rows(self.solution.resid, root_weights(self.design))
+        dfbeta = times(self._steps(), self.solution.basis.T)
+        return Deletion(self._changes[0], resid, dfbeta, self.scale)
+
+    def moments(self, block: int) -> Moments:
+        solution, root = self.solution, root_weights(self.design)
+        x, q = scale_rows(solution.slopes, root), scale_rows(solution.columns, root)
+        z = None if solution.instruments is None else scale_rows(solution.instruments, root)
+        basis, resid = solution.basis, scale_rows(solution.resid, root)
+        # A row that its own coefficient fits exactly stays so under any weights. Its equation
+        # has no variance, so it is solved here and taken out.
+        free, rows = None, np.flatnonzero(self.leverage == 1)
+        if len(rows := rows[np.square(q[rows]).sum(axis=1) > 1 - 1e-9]) and z is None:
+            free = null_space(q[rows])
+            x = q = times(x * (self.leverage < 1)[:, None], free)
+        return Moments(
+            LinearEquations(x, resid, z, self.design.counts),
+            np.zeros(x.shape[1]),
+            solution.coefficients,
+            basis if free is None else basis @ free,
+            slice(None),
+            lambda: self._changes[0],
+            self._steps if free is None else lambda: self._steps() @ free,
+            q,
+        )
+
+    def _null_columns(self, null: Array, extra: Array) -> tuple[Array, Array, Array]:
+        """The columns whose sums with the errors give the scores, the residuals and the leverage."""
+        design, weights = self.design, self.family.weights
+        mean, slopes = self._mean_and_slopes()
+        blocks = [slopes, null, extra, design.endog - mean]
+        blocks += [] if design.instruments is None else [design.instruments]
+        effects = Family((), weights, design.nobs, design.absorb).smoother((), len(mean))
+        joined = effects.residuals(side_by_side(blocks))
+        ends = np.cumsum([slopes.shape[1] + null.shape[1], extra.shape[1], 1])
+        x, extra, response, excluded = np.split(joined, ends, axis=1)
+        if design.absorb:  # a constant has become rounding error
+            x[:, np.abs(x).max(axis=0) < 1e-10 * np.abs(side_by_side(blocks[:2])).max(axis=0)] = 0
+        x = fitted = times(x, whitener(gram(x, weights), 1e-11))
+        if design.instruments is not None:
+            z = side_by_side([np.delete(joined[:, : ends[0]], design.endogenous, 1), excluded])
+            z = times(z, whitener(gram(z, weights), 1e-11))
+            loadings = scale_rows(z, weights).T @ x
+            white = whitener(loadings.T @ loadings)
+            x, fitted = times(x, white), times(z, loadings @ white)
+        resid = response[:, 0] - x @ (scale_rows(response[:, 0], weights) @ fitted)
+        columns = extra - times(fitted, x.T @ scale_rows(extra, weights))
+        columns[:, np.linalg.norm(columns, axis=0) < 1e-6 * np.linalg.norm(blocks[2], axis=0)] = 0
+        leverage = scale_rows(np.einsum("ij,ij->i", fitted, fitted), weights) + effects.diagonal
+        return columns, resid, per_copy(leverage, design.counts)
+
+    def null_scores(self, null: Array, extra: Array) -> Scores:
+        sample = self._sample(*self._null_columns(null, extra))
+        return Scores((sample,), self.design.nobs, self.rank, self.design.absorb)

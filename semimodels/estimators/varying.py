@@ -1,0 +1,131 @@
+"""Varying coefficients for a continuous response (Fan and Huang 2005)."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from semimodels.arrays import Array, scale_rows, take, times
+from semimodels.design.record import Design
+from semimodels.emplike.equations import LinearEquations
+from semimodels.estimators.curves import unbiased_degree
+from semimodels.estimators.local import Points, influence_grid, window
+from semimodels.estimators.profile import solve_linear
+from semimodels.estimators.record import Deletion
+from semimodels.estimators.regression import RegressionFit, regression_fields
+from semimodels.inference.moments import Moments
+from semimodels.inference.scores import Linearisation
+from semimodels.linalg import gram, whitener
+from semimodels.smoothing.criterion import Dependence
+from semimodels.smoothing.local import SortedRows
+
+
+@dataclass(frozen=True, kw_only=True)
+class VaryingFit(RegressionFit):
+    term: int  # the smooth whose values at `points` are parameters
+    points: Points
+    corrected: bool  # whether their tests and intervals allow for smoothing bias
+
+    @cached_property
+    def _rows(self) -> SortedRows:
+        return self.family.rows if self.family.lone else SortedRows.of(self.design.smooths[self.term], None)
+
+    @cached_property
+    def _response(self) -> Array:
+        """The response less everything but this term."""
+        if self.family.lone:
+            return self.curves.rest
+        term = self.design.smooths[self.term]
+        values = self.curves.fitted[self.term](term.index)
+        own = values[:, 0] + (0 if term.by is None else (values[:, 1:] * term.by).sum(axis=1))
+        return self.solution.resid + own
+
+    def _local(self, points: Array, corrected: bool = False) -> list[Moments]:
+        """The weighted least-squares problem in the window at each point."""
+        term, bw, rows = self.design.smooths[self.term], self.selection.bws[self.term], self._rows
+        degree = unbiased_degree(term, bw, rows.z[-1:] - rows.z[0]) if corrected else term.degree
+        widths = rows.windows(degree).widths(points, bw[0], term.kernel)
+        return [self._window(point, width, degree) for point, width in zip(points, widths)]
+
+    def _window(self, point: float, width: float, degree: int) -> Moments:
+        design, term = self.design, self.design.smooths[self.term]
+        run, kernel, x = window(self._rows, point, width, term.kernel, degree)
+        rows = self._rows.order[run]
+        counts, response = take(design.counts, rows), self._response.take(rows)
+        root = np.sqrt(scale_rows(kernel, take(design.weights, rows)))
+        means = x[1 : term.columns].mean(axis=1)  # centred, to keep the digits of a far-off column
+        blocks = x.reshape(degree + 1, term.columns, -1)
+        blocks[:, 1:] -= means[:, None] * blocks[:, :1]
+        centring = np.eye(term.columns)
+        centring[0, 1:] = -means
+        x = (x * root).T
+        white = whitener(gram(x, counts), 1e-13)
+        x, response = times(x, white), response * root
+        theta = scale_rows(response, counts) @ x
+        basis = np.kron(np.eye(degree + 1), centring) @ white
+        return Moments(
+            LinearEquations(x, response - x @ theta, None, counts),
+            0 * theta,
+            basis @ theta,
+            basis,
+            rows,
+            lambda: np.einsum("ij,ij->i", x, x),
+            root=x,
+            exact=not design.names and self.family.lone,
+        )
+
+    def _values(self) -> Array:
+        """The curves at the points, (m, q)."""
+        if self.family.exact or not self.family.lone:
+            return self.curves.fitted[self.term](self.points.values[:, None])
+        size = self.design.smooths[self.term].columns
+        return np.array([part.origin[:size] for part in self._local(self.points.values)])
+
+    def _linearise(self, corrected: bool) -> Linearisation:
+        size = len(self.design.names)
+        order = self.points.order(self.design.smooths[self.term], size)
+        values = self.params[np.argsort(order)]
+        own = self.curves.linearise(self.term, self.points.values[:, None], values[size:], 0, corrected)
+        joint = self.curves.with_coefficients(own, values[:size], True)
+        return replace(joint, centre=joint.centre[order], bread=joint.bread[order])
+
+    @cached_property
+    def linearisation(self) -> Linearisation:
+        return self._linearise(self.corrected)
+
+    @property
+    def blocks(self) -> list[Array]:
+        return self.points.blocks(self.design.smooths[self.term], len(self.design.names))
+
+    def moments(self, block: int) -> Moments:
+        if block == len(self.points.values):
+            return super().moments(0)
+        return self._local(self.points.values[block : block + 1], self.corrected)[0]
+
+    def perturbed(self, at: float | None) -> list[Moments]:
+        if at is not None:
+            return self._local(np.array([at]))
+        term, bw = self.design.smooths[self.term], self.selection.bws[self.term][0]
+        return self._local(influence_grid(term.index[:, 0], self.design.counts, bw, term.kernel))
+
+    @cached_property
+    def deletion(self) -> Deletion:
+        base = RegressionFit.deletion.func(self)
+        span, bread = self.curves.plain.span, self._linearise(False).bread
+        factor = scale_rows(self.solution.resid, self.design.weights) / np.maximum(1 - base.hat, 1e-9)
+        dfbeta = scale_rows(span.combine(bread[:, : span.size].T), factor)
+        if self.design.names:
+            dfbeta += times(self._steps(), bread[:, span.size :].T)
+        return replace(base, dfbeta=dfbeta)
+
+    def refit(self, design: Design) -> "VaryingFit":
+        return fit_varying(design, self.term, self.points, self.corrected)
+
+
+def fit_varying(
+    design: Design, term: int, points: Points, corrected: bool, dependence: Dependence | None = None
+) -> VaryingFit:
+    fields = regression_fields(design, *solve_linear(design, dependence))
+    fit = VaryingFit(**fields, term=term, points=points, corrected=corrected)
+    params = np.concatenate([fit.params, fit._values().T.ravel()])
+    return replace(fit, names=fit.names + points.names(design.smooths[term]), params=params)
