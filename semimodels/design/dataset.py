@@ -73,12 +73,12 @@ class Dataset:
             raise DataError(f"{columns[0][0]} has missing values; fit the model again with it")
         return replace(self.rebuild(required=columns), text=self.text, labelled=self.labelled)
 
-    def new_rows(self, data: Any) -> NewRows:
+    def new_rows(self, data: Any, usable: Array | None = None) -> NewRows:
         table = Table.of(data, "the new data")
         names = [*self.predictors, *(levels.name for levels in self.absorbed)]
         if None in names:
             raise SpecificationError("to predict with fixed effects, give absorb= as column names")
-        complete = complete_rows([(n, table[n]) for n in names], table.select(None), "ignore")
+        complete = complete_rows([(n, table[n]) for n in names], table.select(usable), "ignore")
         if not complete.any():
             return NewRows(self.design.take(np.arange(0)), complete, table.index)
         columns = {name: plain(table[name], complete) for name in names}

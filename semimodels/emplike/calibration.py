@@ -13,7 +13,7 @@ from semimodels.emplike.profile import find_peak, restrict
 from semimodels.exceptions import ConvergenceError, check_choice, check_count
 from semimodels.parallel import MAX_REPLICATES, Seed, replicate
 
-CALIBRATIONS = ("scaled", "chi2", "bootstrap", "adjusted")
+CALIBRATIONS = Equations.calibrations
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ def bootstrap_statistics(
 
     A sample that cannot be solved counts as extreme, which can only widen an interval.
     """
-    mass = equations.probabilities(peak.theta, peak.point[: equations.size])
+    mass = equations.resampling_mass(peak.theta, peak.point[: equations.size])
     task = partial(_draw, equations, peak.theta, mass / mass.sum(), rows)
     draws = np.array(replicate(task, calibration.reps, calibration.rng, calibration.n_jobs))
     return np.where(np.isnan(draws), np.inf, draws)

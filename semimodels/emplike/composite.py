@@ -74,6 +74,8 @@ class Adjusted(Equations):
 class Separate(Equations):
     """The sum of several log likelihoods, each with `widths` parameters of its own."""
 
+    calibrations = ("scaled", "chi2")
+
     def __init__(self, parts: Sequence[Equations], widths: Sequence[int]) -> None:
         self.parts = parts
         self.size, self.rows = sum(part.size for part in parts), min(part.rows for part in parts)

@@ -34,6 +34,8 @@ class Equations:
     size: int
     rows: int
     counts: Array | None = None
+    calibrations: tuple[str, ...] = ("scaled", "chi2", "bootstrap", "adjusted")
+    pivotal = True  # whether the statistic scales itself, as Owen's does
 
     @property
     def nobs(self) -> float:
@@ -51,6 +53,10 @@ class Equations:
 
     def probabilities(self, theta: Array, lam: Array) -> Array:
         return probabilities(self.values(theta), lam, self.counts)
+
+    def resampling_mass(self, theta: Array, lam: Array) -> Array:
+        """Weights on the rows under which the equations hold at theta."""
+        return self.probabilities(theta, lam)
 
     def resample(self, rows: Array, counts: Array) -> "Equations":
         """The equations of some rows, with new frequencies."""

@@ -95,8 +95,9 @@ class EmpiricalLikelihood:
         times n / (n - p).
     df : float, optional
         The denominator degrees of freedom of the scaled calibration. The default is n - p.
-    dependent : bool
+    dependent : bool or array of bool
         Whether the rows are dependent, in which case `covariance` scales every calibration.
+        An array says so for each parameter.
     origin, basis : ndarray, optional
         Report on ``origin + basis @ theta``, and not on the equations' own theta.
 
@@ -116,7 +117,7 @@ class EmpiricalLikelihood:
         *,
         covariance: Array | None = None,
         df: float | None = None,
-        dependent: bool = False,
+        dependent: bool | Array = False,
         origin: Array | None = None,
         basis: Array | None = None,
     ) -> None:
@@ -150,16 +151,18 @@ class EmpiricalLikelihood:
 
     def _calibration(self, calibration: Calibration | str | None) -> Calibration:
         chosen = Calibration.of(calibration)
-        if self.dependent and chosen.name in ("bootstrap", "adjusted"):
+        if chosen.name not in self.equations.calibrations:
             raise SpecificationError(
-                f"calibration={chosen.name!r} needs independent rows or one-way clusters under "
-                "one likelihood; use 'scaled' or 'chi2'"
+                f"calibration={chosen.name!r} does not apply to this model and hypothesis; "
+                f"use one of {', '.join(map(repr, self.equations.calibrations))}"
             )
         return chosen
 
     def _factor(self, calibration: Calibration, rows: Array, gap: Array) -> float:
         """The multiplier that gives the statistic the spread of `covariance` along `gap`."""
-        if calibration.name != "scaled" and not self.dependent or not gap.any():
+        if calibration.name == "bootstrap" and not self.equations.pivotal or not gap.any():
+            return 1.0
+        if calibration.name != "scaled" and not (rows * self.dependent).any():
             return 1.0
         forms = [quadratic_form(gap, rows @ v @ rows.T) for v in (self.covariance, self.implied)]
         return forms[0] / forms[1] if forms[1] > 0 else np.nan

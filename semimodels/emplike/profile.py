@@ -44,7 +44,7 @@ def descend(equations: Equations, theta: Array, free: Array) -> Solution:
         slope = gradients[0, r:] @ free
         step = -axes @ (slope @ axes / spread)
         decrement = -slope @ step
-        if decrement < 1e-11 * (1 + dual.statistic):
+        if decrement < 1e-11 * (1 + abs(dual.statistic)):
             return Solution(theta, dual)
         for length in 0.4 ** np.arange(20):
             moved = theta + length * free @ step
@@ -53,7 +53,7 @@ def descend(equations: Equations, theta: Array, free: Array) -> Solution:
                 theta, dual = moved, trial
                 break
         else:
-            if decrement < 1e-7 * (1 + dual.statistic):  # rounding hides any further gain
+            if decrement < 1e-7 * (1 + abs(dual.statistic)):  # rounding hides any further gain
                 return Solution(theta, dual)
             break
     return Solution(theta, Dual.failure(r, Status.NOT_CONVERGED))

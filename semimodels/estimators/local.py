@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from semimodels.arrays import Array
+from semimodels.linalg import gram, whitener
 from semimodels.smoothing.kernels import Kernel
 from semimodels.smoothing.local import SortedRows
 from semimodels.smoothing.term import SmoothTerm
@@ -56,12 +57,12 @@ def influence_grid(z: Array, counts: Array | None, bw: float, kernel: Kernel) ->
     return np.unique(quantiles(z, counts, np.linspace(0, 1, count)))
 
 
-def window(rows: SortedRows, point: float, bw: float, kernel: Kernel, degree: int) -> tuple[slice, Array, Array]:
+def window(rows: SortedRows, point: float, bw: float, kernel: Kernel, degree: int, reach: float | None = None) -> tuple[slice, Array, Array]:
     """The sorted rows near a point, their kernel weights, and their local regressors (m, rows).
 
     The regressors are each curve's column, then those times each power of the scaled distance.
     """
-    reach = bw * kernel.reach
+    reach = bw * (reach or kernel.reach)
     run = slice(int(rows.z.searchsorted(point - reach)), int(rows.z.searchsorted(point + reach, "right")))
     distance = rows.z[run] - point
     weights = kernel(distance / bw)
@@ -75,3 +76,14 @@ def window(rows: SortedRows, point: float, bw: float, kernel: Kernel, degree: in
 
 def distance_unit(rows: SortedRows, bw: float) -> float:
     return float(min(bw, rows.z[-1] - rows.z[0]))
+
+
+def whitened(x: Array, mass: Array, degree: int, intercept: bool = True) -> tuple[Array, Array]:
+    """A window's regressors made orthonormal under `mass`, and the basis that does it."""
+    blocks = x.reshape(degree + 1, -1, x.shape[1])
+    centring = np.eye(blocks.shape[1])
+    if intercept:  # centring keeps the digits of a column that lies far from zero
+        centring[0, 1:] = -blocks[0, 1:].mean(axis=1)
+        blocks[:, 1:] += centring[0, 1:, None] * blocks[:, :1]
+    white = whitener(gram(x.T, mass), 1e-13)
+    return white.T @ x, np.kron(np.eye(degree + 1), centring) @ white

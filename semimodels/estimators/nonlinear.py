@@ -19,7 +19,7 @@ from semimodels.inference.moments import Moments
 from semimodels.linalg import triangle
 from semimodels.smoothing.criterion import Dependence
 from semimodels.smoothing.family import Family, Smoother
-from semimodels.smoothing.search import fixed_bandwidths, select
+from semimodels.smoothing.search import Selection, fixed_bandwidths, select
 
 # nl()'s parameters -> the partialled derivatives in them, then the partialled residual: (n, k + 1)
 Residuals = Callable[[Array], Array]
@@ -144,20 +144,33 @@ def bound_warnings(bound: tuple[str, ...]) -> tuple[str, ...]:
 class ResidualEquations(Equations):
     """The equations q_i(theta) e_i(theta) + offset_i, where q is the slope of the fitted mean.
 
-    `evaluate` maps coefficients to their partialled slopes and residual, (n, p + 1). Only the
-    first `curved` coefficients change the slopes.
+    `offset` holds further rows, which do not depend on theta.
     """
 
-    def __init__(self, evaluate: Residuals, solution: Solution, curved: int, counts: Array | None, offset: Array | None = None) -> None:
-        self.evaluate, self.curved, self.counts, self.offset = evaluate, curved, counts, offset
-        self.origin, self.basis = solution.coefficients, solution.basis
+    def __init__(self, fit: RegressionFit, counts: Array | None, offset: Array | None = None) -> None:
+        self.fit, self.counts, self.offset = fit, counts, offset
+        self.origin, self.basis = fit.solution.coefficients, fit.solution.basis
+        self.curved = len(fit.design.nonlinear.names) if fit.design.nonlinear else 0
         self.size = len(self.origin)
-        self.rows = len(solution.resid) + (0 if offset is None else len(offset))
-        self.steps = 1e-6 * np.linalg.norm(self.basis, axis=1) * np.sqrt(np.mean(solution.resid**2) * self.rows)
+        self.rows = len(fit.leverage) + (0 if offset is None else len(offset))
+        self.steps = 1e-6 * np.linalg.norm(self.basis, axis=1) * np.sqrt(fit.ssr)
+        self._known: dict[bytes, tuple[Array, Array]] = {}
 
+    @np.errstate(all="ignore")
     def _parts(self, coefficients: Array) -> tuple[Array, Array]:
-        columns = self.evaluate(coefficients)
-        return times(columns[:, :-1], self.basis), columns[:, -1]
+        """The whitened slopes and the residuals. Linear coefficients need no new smoothing."""
+        design, solution, own = self.fit.design, self.fit.solution, coefficients[: self.curved]
+        base = np.concatenate([own, self.origin[self.curved :]])
+        if (key := own.tobytes()) not in self._known:
+            q, resid = solution.columns, solution.resid
+            if (base != self.origin).any():
+                mean, slopes = mean_and_slopes(design, base)
+                left = self.fit.smoother.residuals(side_by_side([slopes, design.endog - mean]))
+                q, resid = times(left[:, :-1], self.basis), left[:, -1]
+            root = root_weights(design)
+            self._known = {key: (scale_rows(q, root), scale_rows(resid, root))}
+        q, resid = self._known[key]
+        return q, resid - q @ np.linalg.solve(self.basis, coefficients - base)
 
     def _stack(self, rows: Array, extra: Array | None) -> Array:
         return rows if extra is None else np.concatenate([rows, extra])
@@ -208,20 +221,12 @@ class NonlinearFit(RegressionFit):
         assert design.nonlinear is not None
         return fit_nonlinear(design, start=self.params[: len(design.nonlinear.names)])
 
-    @np.errstate(all="ignore")
-    def _evaluate(self, coefficients: Array) -> Array:
-        mean, slopes = mean_and_slopes(self.design, coefficients)
-        columns = self.smoother.residuals(side_by_side([slopes, self.design.endog - mean]))
-        return scale_rows(columns, root_weights(self.design))
-
     def moments(self, block: int) -> Moments:
-        assert self.design.nonlinear is not None
         check_interior(self.bound)
-        size = len(self.design.nonlinear.names)
-        solution = replace(self.solution, resid=scale_rows(self.solution.resid, root_weights(self.design)))
-        equations = ResidualEquations(self._evaluate, solution, size, self.design.counts)
         linear = super().moments(block)
-        return replace(linear, equations=equations) if len(linear.estimate) == equations.size else linear
+        if len(linear.estimate) < len(self.params):  # a row is fitted exactly
+            return linear
+        return replace(linear, equations=ResidualEquations(self, self.design.counts))
 
 
 def _solve(design: Design, family: Family, smoother: Smoother, start: Array, explore: bool) -> tuple[Array, Array]:
@@ -274,13 +279,16 @@ def _pilot(design: Design) -> Array:
         return design.nonlinear.start
 
 
-def fit_nonlinear(design: Design, dependence: Dependence | None = None, start: Array | None = None) -> NonlinearFit:
-    assert design.nonlinear is not None
-    family, found = design.family(), _pilot(design) if start is None else start
+def start_and_bandwidths(design: Design, family: Family, dependence: Dependence | None, start: Array | None = None) -> tuple[Array, Selection]:
+    found = _pilot(design) if start is None else start
     # The criterion refits the linearised mean at each bandwidth, so a rough pilot is enough.
-    selection = fixed_bandwidths(design.smooths) or select(
+    return found, fixed_bandwidths(design.smooths) or select(
         family, side_by_side([design.exog, _linearised(design, found)]), design.counts, dependence
     )
+
+
+def solve_nonlinear(design: Design, family: Family, selection: Selection, found: Array) -> NonlinearFit:
+    assert design.nonlinear is not None
     smoother = family.smoother(selection.bws, len(design.endog))
     found, columns = _solve(design, family, smoother, found, False)
     sample = design.take(np.arange(0, len(columns), max(len(columns) // 500, 1)))
@@ -288,4 +296,12 @@ def fit_nonlinear(design: Design, dependence: Dependence | None = None, start: A
     floors = noise_floors(raw, np.ones(len(columns)) if family.weights is None else family.weights)
     solution, bound = finish(design.nonlinear, found, columns, floors, family.weights, design.coefficient_names)
     fields = regression_fields(design, family, selection, smoother, solution)
-    return NonlinearFit(**fields | {"warnings": fields["warnings"] + bound_warnings(bound)}, bound=bound)
+    fit = NonlinearFit(**fields | {"warnings": fields["warnings"] + bound_warnings(bound)}, bound=bound)
+    fit.__dict__["smoother"] = smoother
+    return fit
+
+
+def fit_nonlinear(design: Design, dependence: Dependence | None = None, start: Array | None = None) -> NonlinearFit:
+    family = design.family()
+    start, selection = start_and_bandwidths(design, family, dependence, start)
+    return solve_nonlinear(design, family, selection, start)

@@ -93,3 +93,10 @@ def solve_linear(design: Design, dependence: Dependence | None) -> tuple[Family,
 
 def fit_linear(design: Design, dependence: Dependence | None = None) -> LinearFit:
     return LinearFit(**regression_fields(design, *solve_linear(design, dependence)))
+
+
+def solve_given(design: Design, family: Family, selection: Selection) -> LinearFit:
+    """The fit at bandwidths that are already chosen."""
+    smoother = family.smoother(selection.bws, len(design.endog))
+    solution = _solve(design, family, smoother, side_by_side([design.exog, design.endog]))
+    return LinearFit(**regression_fields(design, family, selection, smoother, solution))

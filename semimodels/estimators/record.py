@@ -112,6 +112,9 @@ class Fit:
         """The same estimator on another design."""
         raise NotImplementedError
 
+    def at_bandwidths(self, bws: Sequence[Array]) -> "Fit":
+        return self.refit(self.design.with_bandwidths(bws))
+
     def without(self, rows: Array) -> "Fit":
         """The fit at the same bandwidths, less one copy of a lone row or all copies of several."""
         return self.refit(self.design.with_bandwidths(self.selection.bws).without(rows))

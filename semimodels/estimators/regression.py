@@ -133,14 +133,14 @@ class RegressionFit(Fit):
         loads -= scale_rows(solution.columns, smoothed[:, -1])
         return per_copy(hat, counts), per_copy(loads, counts)
 
-    def _steps(self) -> Array:
+    def deletion_steps(self) -> Array:
         hat, loads = self._changes
         return scale_rows(loads, 1 / np.where(hat < 1 - 1e-9, 1 - hat, np.nan))
 
     @cached_property
     def deletion(self) -> Deletion:
         resid = scale_rows(self.solution.resid, root_weights(self.design))
-        dfbeta = times(self._steps(), self.solution.basis.T)
+        dfbeta = times(self.deletion_steps(), self.solution.basis.T)
         return Deletion(self._changes[0], resid, dfbeta, self.scale)
 
     def moments(self, block: int) -> Moments:
@@ -161,7 +161,7 @@ class RegressionFit(Fit):
             basis if free is None else basis @ free,
             slice(None),
             lambda: self._changes[0],
-            self._steps if free is None else lambda: self._steps() @ free,
+            self.deletion_steps if free is None else lambda: self.deletion_steps() @ free,
             q,
         )
 

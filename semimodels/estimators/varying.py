@@ -9,13 +9,12 @@ from semimodels.arrays import Array, scale_rows, take, times
 from semimodels.design.record import Design
 from semimodels.emplike.equations import LinearEquations
 from semimodels.estimators.curves import unbiased_degree
-from semimodels.estimators.local import Points, influence_grid, window
+from semimodels.estimators.local import Points, influence_grid, whitened, window
 from semimodels.estimators.profile import solve_linear
 from semimodels.estimators.record import Deletion
 from semimodels.estimators.regression import RegressionFit, regression_fields
 from semimodels.inference.moments import Moments
 from semimodels.inference.scores import Linearisation
-from semimodels.linalg import gram, whitener
 from semimodels.smoothing.criterion import Dependence
 from semimodels.smoothing.local import SortedRows
 
@@ -52,17 +51,11 @@ class VaryingFit(RegressionFit):
         run, kernel, x = window(self._rows, point, width, term.kernel, degree)
         rows = self._rows.order[run]
         counts, response = take(design.counts, rows), self._response.take(rows)
-        root = np.sqrt(scale_rows(kernel, take(design.weights, rows)))
-        means = x[1 : term.columns].mean(axis=1)  # centred, to keep the digits of a far-off column
-        blocks = x.reshape(degree + 1, term.columns, -1)
-        blocks[:, 1:] -= means[:, None] * blocks[:, :1]
-        centring = np.eye(term.columns)
-        centring[0, 1:] = -means
-        x = (x * root).T
-        white = whitener(gram(x, counts), 1e-13)
-        x, response = times(x, white), response * root
+        kernel = scale_rows(kernel, take(design.weights, rows))
+        x, basis = whitened(x, scale_rows(kernel, counts), degree)
+        root = np.sqrt(kernel)
+        x, response = np.multiply(x, root, out=x).T, response * root
         theta = scale_rows(response, counts) @ x
-        basis = np.kron(np.eye(degree + 1), centring) @ white
         return Moments(
             LinearEquations(x, response - x @ theta, None, counts),
             0 * theta,
@@ -115,7 +108,7 @@ class VaryingFit(RegressionFit):
         factor = scale_rows(self.solution.resid, self.design.weights) / np.maximum(1 - base.hat, 1e-9)
         dfbeta = scale_rows(span.combine(bread[:, : span.size].T), factor)
         if self.design.names:
-            dfbeta += times(self._steps(), bread[:, span.size :].T)
+            dfbeta += times(self.deletion_steps(), bread[:, span.size :].T)
         return replace(base, dfbeta=dfbeta)
 
     def refit(self, design: Design) -> "VaryingFit":

@@ -112,7 +112,8 @@ class Covariance:
                 factor = (n - 1) / (n - rank + max((int(c.max()) for c in nested), default=0))
             elif self.kind == "HC1" or (self.kind == "HAC" and self.use_correction):
                 factor = n / (n - rank)
-            scores.meats[self] = factor * self._sum(scores.samples, self.use_correction)
+            samples = scores.expected() if self.kind == "nonrobust" and scores.expected else scores.samples
+            scores.meats[self] = factor * self._sum(samples, self.use_correction)
         return scores.meats[self]
 
     def of(self, linear: Linearisation) -> Array:

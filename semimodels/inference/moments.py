@@ -33,7 +33,7 @@ class Moments:
     deletion: Callable[[], Array] | None = None  # theta's fall without a row, if better known
     root: Array | None = None  # (n, k) rows whose outer products sum to the identity information
     summable: bool = True  # whether the terms are estimating functions, which clusters can sum
-    exact: bool = True  # whether their curvature allows for everything that was estimated
+    exact: bool | Array = True  # for each coefficient, whether -2 log R is chi-squared unaided
 
     @cached_property
     def peak(self) -> Peak:
@@ -63,7 +63,11 @@ def likelihood(
     estimate = np.concatenate([part.estimate for part in parts])
     basis = block_diagonal([part.basis[:size] for part, size in zip(parts, sizes)])
     joint = Separate(each, [len(part.estimate) for part in parts]) if parts[1:] else each[0]
-    loose = len(parts) > 1 or not parts[0].exact or (covariance.dependent and clustered[0] is None)
+    loose = ~np.broadcast_to(parts[0].exact, len(parts[0].basis))[: sizes[0]]
+    if len(parts) > 1 or (covariance.dependent and clustered[0] is None):
+        loose = np.ones(len(basis), dtype=bool)
+        if not joint.pivotal:  # its bootstrap would treat the rows as independent
+            joint.calibrations = ("scaled", "chi2")
     origin = centre - basis @ estimate
     return EmpiricalLikelihood(
         joint, estimate, covariance=matrix, df=df, dependent=loose, origin=origin, basis=basis

@@ -1,6 +1,6 @@
 """Estimates as sums over rows, which is all that a covariance needs to know of a model."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Protocol
@@ -51,6 +51,7 @@ class Scores:
     nobs: float
     rank: float  # the degrees of freedom used by the fit
     absorb: tuple[Array, ...] = ()
+    expected: Callable[[], tuple[Sample, ...]] | None = None  # samples that give the model's meat
     meats: dict[Any, Array] = field(default_factory=dict)  # by estimator, once computed
 
 

@@ -138,8 +138,12 @@ def select(
     columns: Array,
     counts: Array | None = None,
     dependence: Dependence | None = None,
+    working: bool = False,
 ) -> Selection:
-    """Choose bandwidths for the regression of the last of `columns` on the others."""
+    """Choose bandwidths for the regression of the last of `columns` on the others.
+
+    A `working` response, from one step of local scoring, has the weights as its precisions.
+    """
     if fixed := fixed_bandwidths(family.terms):
         return fixed
     name = next(term.criterion for term in family.terms if term.bw is None)
@@ -151,9 +155,9 @@ def select(
 
     name = "gcv" if name == "cv" else name  # leaving out one row ignores dependence
     for zoom in (3, 9, 0):
-        search, criterion = Search(family.terms, system), Criterion(family, system, columns, name)
+        search, criterion = Search(family.terms, system), Criterion(family, system, columns, "unit" if working and name == "aicc" else name)
         search.run(criterion.scorer)
-        if dependence is not None or family.weights is not counts:
+        if dependence is not None or (family.weights is not counts and not working):
             for _ in range(3):
                 before = np.concatenate(search.bws)
                 # A generous pilot, since a tight one fits the very dependence that is sought.

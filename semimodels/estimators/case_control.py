@@ -1,0 +1,211 @@
+"""The empirical likelihood of a density ratio on one set of weighted rows, and its solution.
+
+With psi_i the ratio and d_i = 1 for a case, the log likelihood is the saddle point of
+l = sum of k_i [d_i log psi_i - log(1 + lam (psi_i - 1))]. The solvers see F = -l.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from semimodels.arrays import Array, chunks, scale_rows, side_by_side
+from semimodels.emplike.dual import Dual, Status, solve_dual
+from semimodels.emplike.equations import Equations
+from semimodels.estimators.links import Link
+from semimodels.exceptions import ConvergenceError
+
+
+class Terms(NamedTuple):
+    """One row's l and its derivatives in the index eta and in lam, before weighting."""
+
+    value: Array
+    chance: Array  # that the row is a case, given its covariates
+    eta: Array
+    information: Array  # the expectation of -eta_eta
+    eta_eta: Array
+    lam: Any = None
+    eta_lam: Any = None
+
+
+def terms(link: Link, eta: Array, status: Array | float, lam: Array | float, both: bool) -> Terms:
+    """The derivatives in lam are left out unless `both`."""
+    log, slope, bend = link.expand(eta)
+    odds = np.exp(np.minimum(log, 500)) * lam
+    divisor = odds + (1 - lam)
+    chance = odds / divisor
+    resid, variance = status - chance, chance * (1 - chance)
+    value = status * np.minimum(log, 500) - np.log(divisor)
+    if link.exponential:
+        found = Terms(value, chance, resid, variance, -variance)
+    else:
+        information = variance * slope**2
+        found = Terms(value, chance, resid * slope, information, resid * bend - information)
+    if not both:
+        return found
+    spread = lam * (1 - lam)
+    return found._replace(lam=(lam - chance) / spread, eta_lam=-slope * variance / spread)
+
+
+@dataclass(eq=False)
+class CaseControl(Equations):
+    """The index is offset + theta'x. With `size` 0, lam is held at `share` (the dual EL)."""
+
+    x: Array  # (m, rows)
+    status: Array
+    kernel: Array  # times any sampling weights
+    link: Link
+    share: Array | float
+    offset: Array | float = 0.0
+    counts: Array | None = None
+    size: int = 0
+
+    calibrations = ("scaled", "chi2", "bootstrap")
+    pivotal = False
+
+    def __post_init__(self) -> None:
+        self.rows, self.mass = len(self.status), scale_rows(self.kernel, self.counts)
+
+    def _part(self, values: Array | float, rows: Array | slice) -> Array | float:
+        return values[rows] if isinstance(values, np.ndarray) else values
+
+    def _lam(self, lam: Array, rows: slice = slice(None)) -> Array | float:
+        return self._part(self.share, rows) + lam.sum()  # the multiplier is a shift from `share`
+
+    def index(self, theta: Array, rows: slice = slice(None)) -> Array:
+        return theta @ self.x[:, rows] + self._part(self.offset, rows)
+
+    def terms(self, theta: Array, lam: Array, rows: slice = slice(None)) -> Terms:
+        return terms(self.link, self.index(theta, rows), self.status[rows], self._lam(lam, rows), self.size > 0)
+
+    def derivatives(self, theta: Array, lam: Array) -> tuple[float, Array, Array]:
+        r, value = self.size, 0.0
+        gradient, hessian = np.zeros(r + len(theta)), np.zeros((r + len(theta),) * 2)
+        for part in chunks(self.rows, len(theta)):
+            x, mass, found = self.x[:, part], self.mass[part], self.terms(theta, lam, part)
+            value -= mass @ found.value
+            gradient[r:] -= x @ (mass * found.eta)
+            hessian[r:, r:] -= (x * (mass * found.eta_eta)) @ x.T
+            if r:
+                gradient[0] -= mass @ found.lam
+                hessian[0, 0] -= mass @ found.lam**2
+                hessian[0, 1:] -= x @ (mass * found.eta_lam)
+        hessian[r:, :r] = hessian[:r, r:].T
+        return value, gradient, hessian
+
+    def scores(self, theta: Array, lam: Array) -> Array:
+        found = self.terms(theta, lam)
+        rows = (self.x * (found.eta * -self.kernel)).T
+        return side_by_side([found.lam * -self.kernel, rows]) if self.size else rows
+
+    @np.errstate(all="ignore")
+    def dual(self, theta: Array, start: Array | None = None) -> Dual:
+        log = self.link.expand(self.index(theta))[0]
+        if np.isnan(log).any():
+            return Dual.failure(self.size, Status.OUTSIDE_HULL)
+        if not self.size:
+            value = -2 * self.mass @ self.terms(theta, np.zeros(0)).value
+            return Dual(value, np.zeros(0), Status.CONVERGED)
+        found = solve_dual(np.expm1(log), self.mass, np.atleast_1d(self.share))
+        statistic = found.statistic - 2 * (self.mass * self.status) @ log
+        return Dual(statistic, found.multiplier - self.share, found.status)
+
+    def probabilities(self, theta: Array, lam: Array) -> Array:
+        """The controls' distribution."""
+        out = self.mass * (1 - self.terms(theta, lam).chance) / (1 - self._lam(lam))
+        return out / out.sum()
+
+    def resampling_mass(self, theta: Array, lam: Array) -> Array:
+        return np.ones(self.rows) if self.counts is None else self.counts
+
+    def resample(self, rows: Array, counts: Array) -> "CaseControl":
+        share, offset = (self._part(values, rows) for values in (self.share, self.offset))
+        return CaseControl(self.x[:, rows], self.status[rows], self.kernel[rows], self.link, share, offset, counts, self.size)
+
+    def softened(self, amount: float) -> "CaseControl":
+        """Pull each status a little towards the share, which bars both infinity and psi = 0."""
+        return replace(self, status=self.status + amount * (self.share - self.status))
+
+    def information(self, theta: Array, lam: Array) -> Array:
+        """The expected Hessian of F in theta."""
+        return (self.x * (self.mass * self.terms(theta, lam).information)) @ self.x.T
+
+    def leverage(self, theta: Array, lam: Array) -> Array:
+        inverse = np.linalg.inv(self.information(theta, lam))
+        weights = self.kernel * self.terms(theta, lam).information
+        return weights * np.einsum("ji,ji->i", inverse @ self.x, self.x)
+
+
+@np.errstate(all="ignore")
+def ascend(problem: CaseControl, start: Array, iterations: int = 40) -> Array | None:
+    """Newton's method for the point (any shift in lam, theta); None if it finds none.
+
+    The columns are orthonormal under the weights, so a step's length measures the change in the
+    index. Under separation that never shrinks, however flat the likelihood becomes.
+    """
+    r, point, unit = problem.size, start, np.sqrt(problem.mass.sum())
+    value, gradient, hessian = problem.derivatives(point[r:], point[:r])
+    for _ in range(iterations):
+        if not np.isfinite(value + hessian.sum()):
+            return None
+        values = np.linalg.eigvalsh(hessian)
+        proper = (values[:r] < 0).all() and (values[r:] > 1e-13 * values[-1]).all()
+        if not proper and (r or problem.link.exponential):
+            return None
+        matrix = hessian if proper else problem.information(point, point[:0])
+        step = -np.linalg.lstsq(matrix, gradient, 1e-15)[0]
+        if proper and np.linalg.norm(step[r:]) < 1e-6 * unit and abs(gradient @ step) < 1e-7:
+            found = point + step
+            if problem.link.exponential or np.isfinite(problem.dual(found[r:]).statistic):
+                return found
+        for length in 0.5 ** np.arange(30):
+            moved = point + length * step
+            trial = problem.derivatives(moved[r:], moved[:r])
+            inside = not r or 0 < problem.share + moved[0] < 1
+            if inside and np.isfinite(trial[0]) and (r or trial[0] <= value + 1e-12 * unit**2):
+                break
+        else:
+            return None
+        point, (value, gradient, hessian) = moved, trial
+    return None
+
+
+class Saddle(NamedTuple):
+    theta: Array
+    lam: float
+    free: bool  # whether lam solves its own equation; if not, it is the share of cases
+    boundary: bool  # whether some row's ratio is held at zero
+
+
+def solve(problem: CaseControl, start: Array) -> Saddle | None:
+    """Solve a problem whose lam is held at the share of cases, then free lam where that matters."""
+    theta, boundary = ascend(problem, start, 40 if problem.link.exponential else 15), False
+    share = float(np.mean(problem.share))
+    if problem.link.exponential:
+        return None if theta is None else Saddle(theta, share, True, False)
+    amounts = [0.0]
+    if theta is None:  # the maximum may lie where a control's ratio is zero: approach from inside
+        amounts, theta, boundary = [1e-2, 1e-4, 1e-6], start, True
+        for amount in amounts:
+            if theta is not None:
+                theta, before = ascend(problem.softened(amount), theta, 80), theta
+        if theta is None or np.linalg.norm(theta - before) > 0.3 * np.sqrt(problem.mass.sum()):
+            return None  # still moving, so it is running off to infinity
+    saddle = replace(problem.softened(amounts[-1]), size=1)
+    point = ascend(saddle, np.append(0, theta))
+    if point is not None:
+        # Where psi is nearly 1 everywhere, the data say nothing about lam, and it stays held.
+        rows = saddle.scores(point[1:], point[:1]) @ np.linalg.inv(saddle.derivatives(point[1:], point[:1])[2])[0]
+        rows += problem.kernel * (problem.status - share) / problem.mass.sum()
+        if scale_rows(rows, problem.counts) @ rows < (0.5 * min(share, 1 - share)) ** 2:
+            return Saddle(point[1:], share + point[0], True, boundary)
+    return Saddle(theta, share, False, boundary)
+
+
+def softened_fit(x: Array, status: Array, weights: Array, counts: Array | None, link: Link, share: Array | float) -> tuple[CaseControl, Array]:
+    """A rough fit that always exists, for pilots and null models. `x` must be orthonormal."""
+    problem = CaseControl(x, status, weights, link, share, counts=counts)
+    theta = ascend(problem.softened(0.1 * len(x) / problem.nobs), np.zeros(len(x)), 100)
+    if theta is None:
+        raise ConvergenceError("the pilot fit of the density ratio did not converge")
+    return problem, theta

@@ -1,0 +1,278 @@
+"""The varying-coefficient density ratio (Liu, Jiang and Zhou 2014), and the constant one."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from numpy.polynomial.chebyshev import chebvander
+
+from semimodels.arrays import Array, scale_rows, side_by_side, times
+from semimodels.design.record import Design
+from semimodels.estimators.case_control import CaseControl, ascend, softened_fit, terms
+from semimodels.estimators.links import EXP, Link
+from semimodels.estimators.local import Points, influence_grid, whitened
+from semimodels.estimators.predictor import KnotCurve, Predictor, index_ranges
+from semimodels.estimators.ratio_curves import RatioCurves, lattice
+from semimodels.estimators.ratio_pilot import pilot
+from semimodels.estimators.ratio_windows import Local, RatioWindows
+from semimodels.estimators.record import Deletion, Fit
+from semimodels.estimators.regression import per_copy
+from semimodels.estimators.series import ranks
+from semimodels.exceptions import ConvergenceError, IdentificationError
+from semimodels.inference.moments import Moments
+from semimodels.inference.scores import Linearisation, Sample, Scores
+from semimodels.linalg import gram, whitener
+from semimodels.smoothing.criterion import Dependence
+from semimodels.smoothing.search import Selection
+
+
+@dataclass(frozen=True)
+class Constants:
+    """The constant coefficients beside varying ones, with rows in the order of the index."""
+
+    values: Array  # (p,)
+    effects: Array  # (p, n) each row's effect on them
+    problem: CaseControl  # their profile likelihood, linear in the index around `values`
+    basis: Array
+
+
+def _profile(windows: RatioWindows, values: Array) -> tuple[Constants, Array]:
+    """The profile likelihood at `values`, and its Newton step."""
+    windows.offset = values @ windows.constant
+    size, link = len(windows.names), windows.link
+    fits = windows.fit_all(lattice(windows), windows.design.smooths[0].degree)
+    curves = windows.along_rows(fits, np.array([[*f.coefficients[:size], f.lam] for f in fits]))
+    index, lam = windows.offset + windows.combine(curves[:-1]), curves[-1]
+    windows.guess = index + np.log(lam / (1 - lam))
+    x, drift = windows.constant.copy(), np.empty(windows.constant.shape)
+    for j, slopes in enumerate(np.array([windows.linearise(local)[2] for local in fits]).T):
+        along = windows.along_rows(fits, slopes.T)
+        x[j] += windows.combine(along[:-1])
+        drift[j] = along[-1]
+
+    valid = link(index) > 1e-3 * (not link.exponential)  # interpolation can overstep the bound
+    weights, index = scale_rows(1.0 * valid, windows.weights), np.where(valid, index, 0)
+    found, mass = terms(link, index, windows.status, lam, True), scale_rows(weights, windows.counts)
+    scores = (x * found.eta + drift * found.lam) * weights
+    mixed = (x * (mass * found.eta_lam)) @ drift.T
+    information = gram(x.T, mass * found.information) - mixed - mixed.T - gram(drift.T, mass * found.lam**2)
+    white = whitener(information)
+    if white.shape[1] < len(values):  # the curvature is lost far from the optimum; use its bound
+        white = whitener(gram(x.T, mass * found.information))
+    effects = white @ white.T @ scores
+    columns, basis = whitened(x, mass, 0, False)
+    problem = CaseControl(columns, windows.status, weights, link, lam, index, windows.counts)
+    return Constants(values, effects, problem, basis), scale_rows(effects.T, windows.counts).sum(axis=0)
+
+
+def _solve_constants(windows: RatioWindows) -> Constants:
+    values, last = np.zeros(len(windows.constant)), np.inf
+    for iteration in range(30):
+        found, step = _profile(windows, values)
+        change = np.abs(step @ windows.constant - step @ windows.constant.mean(axis=1)).max()
+        size = np.abs(step / np.sqrt(gram(found.effects.T, windows.counts).diagonal())).max()
+        # A window that widens or not as the values move can leave a small cycle.
+        if size < (1e-6 if iteration < 8 else 0.02) and change < 0.1:
+            return found
+        values, last = values + step * min(0.5 if size > last else 1, 4 / change), size
+    names = ", ".join(windows.design.names)
+    error = IdentificationError if change > 0.1 else ConvergenceError
+    raise error(f"the coefficients of {names} have no finite estimate; look for separation")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RatioFit(Fit):
+    link: Link
+    points: Points | None  # None for the constant model
+    corrected: bool
+    fits: list[Local]  # at the points
+    constants: Constants | None
+    leverage: Array  # (n,)
+
+    @cached_property
+    def windows(self) -> RatioWindows:
+        windows = RatioWindows(self.design, self.link, self.selection.bws[0][0] if self.points else np.inf)
+        if self.constants is not None:
+            windows.offset = self.constants.values @ windows.constant
+        return windows
+
+    @cached_property
+    def curves(self) -> RatioCurves:
+        effects = np.empty((len(self.leverage), 0))
+        if self.constants is not None:
+            effects = self.windows.rows.unsort(self.constants.effects)
+        return RatioCurves(self.windows, effects, self.leverage, self.rank)
+
+    @cached_property
+    def _tested(self) -> list[Local]:
+        """The fits on which tests and intervals are centred."""
+        if self.points is None or (degree := self.curves.degree(0, self.corrected)) == self.fits[0].degree:
+            return self.fits
+        return self.windows.fit_all(self.points.values, degree)
+
+    def _linearise(self, fits: list[Local]) -> Linearisation:
+        linear = self.curves.linearise(fits)
+        if self.points is None:
+            return linear
+        size = len(self.design.names)
+        order = np.roll(np.arange(len(self.params)), size)[self.points.order(self.design.smooths[0], size)]
+        centre = linear.centre[order]
+        centre[:size] = self.params[:size]
+        return replace(linear, centre=centre, bread=linear.bread[order])
+
+    @cached_property
+    def linearisation(self) -> Linearisation:
+        return self._linearise(self._tested)
+
+    @cached_property
+    def _lattice(self) -> list[Local]:
+        return list({f.point: f for f in sorted(self.curves.fitted + self.fits, key=lambda f: f.point)}.values())
+
+    @cached_property
+    def predictor(self) -> Predictor:
+        if self.points is None:
+            return Predictor(self.params, (), (), link=self.link)
+        knots = np.array([local.point for local in self._lattice])
+        curve = KnotCurve((knots,), self.curves.values(self._lattice))
+        return Predictor(self.params[: len(self.design.names)], (curve,), index_ranges(self.design), link=self.link)
+
+    @cached_property
+    def ratio(self) -> Array:
+        """Each row's fitted ratio; zero where a bounded link holds it there."""
+        return np.nan_to_num(self.link(self.predictor.index(self.design)))
+
+    @cached_property
+    def chance(self) -> Array:
+        """Each row's fitted probability of being a case in this sample."""
+        lam: Array | float = self.fits[0].lam
+        if self.points is not None:
+            known = np.array([(local.point, local.lam) for local in self._lattice])
+            lam = np.interp(self.design.smooths[0].index[:, 0], *known.T)
+        return lam * self.ratio / (1 + lam * (self.ratio - 1))
+
+    @cached_property
+    def deletion(self) -> Deletion:
+        linear, chance = self._linearise(self.fits), np.clip(self.chance, 1e-12, 1 - 1e-12)
+        sample = linear.scores.samples[0]
+        assert sample.span is not None
+        own, rest = np.split(linear.bread.T, [sample.span.size])
+        dfbeta = scale_rows(sample.span.combine(own) + times(sample.design, rest), 1 / (1 - self.leverage))
+        return Deletion(self.leverage, (self.design.endog - chance) / np.sqrt(chance * (1 - chance)), dfbeta, None)
+
+    @property
+    def blocks(self) -> list[Array]:
+        if self.points is None:
+            return super().blocks
+        return self.points.blocks(self.design.smooths[0], len(self.design.names))
+
+    def moments(self, block: int) -> Moments:
+        if block < len(self.fits):
+            return self.windows.moments(self._tested[block], False)
+        assert self.constants is not None
+        problem, basis = self.constants.problem, self.constants.basis
+        theta = ascend(problem, np.zeros(len(basis)))
+        if theta is None:
+            raise ConvergenceError("the likelihood of the constant coefficients has no maximum")
+        origin, order = self.constants.values - basis @ theta, self.windows.rows.order
+        return Moments(problem, theta, origin, basis, order, lambda: self.leverage[order], summable=False, exact=False)
+
+    def local(self, at: float | None) -> Local:
+        return self.fits[0] if at is None else self.windows.fit_all(np.array([at]), self.fits[0].degree)[0]
+
+    def perturbed(self, at: float | None) -> list[Moments]:
+        fits = [self.local(at)]
+        if at is None and self.points is not None:
+            term = self.design.smooths[0]
+            grid = influence_grid(term.index[:, 0], self.design.counts, self.windows.bw, term.kernel)
+            fits = self.windows.fit_all(grid, term.degree)
+        return [self.windows.moments(local, True) for local in fits]
+
+    def distributions(self, at: float | None) -> Array:
+        """The mass (n, 2) that the fit puts on each row, among controls and among cases."""
+        run, problem, _, theta = self.windows.restore(self.local(at))
+        chance = problem.terms(theta, np.zeros(0)).chance
+        out = np.zeros((len(self.leverage), 2))
+        out[self.windows.rows.order[run]] = scale_rows(np.column_stack([1 - chance, chance]), problem.mass)
+        return out / out.sum(axis=0)
+
+    def null_scores(self, null: Array, extra: Array) -> Scores:
+        design, counts = self.design, self.design.counts
+        weights = np.ones(len(null)) if design.weights is None else design.weights / design.weights.mean()
+        mass = scale_rows(weights, counts)
+        share: Array | float = float(mass @ design.endog / mass.sum())
+        others = np.empty((0, len(mass)))
+        if not self.link.exponential:  # its intercept cannot absorb a share that varies
+            cosines = chebvander(np.cos(np.pi * ranks(design.smooths[0].index[:, 0], counts)), 6).T
+            others = whitened(cosines, mass, 0, False)[0]
+            problem, theta = softened_fit(others, design.endog, weights, counts, EXP, share)
+            share = problem.terms(theta, np.zeros(0)).chance
+        x = whitened(side_by_side([null, design.exog]).T, mass, 0)[0]
+        problem, theta = softened_fit(x, design.endog, weights, counts, self.link, share)
+        slope = self.link.expand(problem.index(theta))[1]
+        chance = problem.terms(theta, np.zeros(0)).chance
+        information, slope = mass * chance * (1 - chance), np.minimum(slope, 10)
+        nuisance = whitened(np.concatenate([x * slope, others]), information, 0, False)[0].T
+        extra = (extra.T * slope).T
+        columns = extra - times(nuisance, nuisance.T @ scale_rows(extra, information))
+        columns[:, np.linalg.norm(columns, axis=0) < 1e-6 * np.linalg.norm(extra, axis=0)] = 0
+        leverage = per_copy(information * np.square(nuisance).sum(axis=1), counts)
+        return Scores((Sample(columns, weights * (design.endog - chance), leverage, counts),), design.nobs, self.rank)
+
+    def refit(self, design: Design) -> "RatioFit":
+        return fit_ratio(design, self.link, self.points, self.corrected)
+
+
+def _remarks(windows: RatioWindows, fits: list[Local], labels: tuple[str, ...]) -> dict[str, tuple[str, ...]]:
+    def where(flags: list[bool]) -> str:
+        return " at " + ", ".join(name for name, flag in zip(labels, flags) if flag) if labels else ""
+
+    z, cases = windows.rows.z, windows.status == 1
+    low, high = max(z[cases][0], z[~cases][0]), min(z[cases][-1], z[~cases][-1])
+    findings = {
+        "warnings": [
+            ([f.boundary for f in fits], "The ratio would turn negative{}; it is held at zero there, so tests and intervals are rough."),
+            ([bool(labels) and not low <= f.point <= high for f in fits], "There are no cases, or no controls, as far out as the point{}; the estimate is an extrapolation."),
+        ],
+        "notes": [
+            ([f.width > windows.bw for f in fits], "The window was widened{}, to hold enough cases and controls."),
+            ([not f.free for f in fits], "The ratio is near 1{}, so lambda is held at the share of cases."),
+        ],
+    }
+    return {kind: tuple(text.format(where(flags)) for flags, text in found if any(flags)) for kind, found in findings.items()}
+
+
+def fit_ratio(design: Design, link: Link, points: Points | None, corrected: bool, dependence: Dependence | None = None) -> RatioFit:
+    constants, names, selection = None, design.names, Selection(())
+    if points is None:
+        windows = RatioWindows(design, link, np.inf)
+        fits = windows.fit_all(np.zeros(1), 0)
+        params, leverage, df_smooth = fits[0].coefficients, windows.moments(fits[0], False).leverage(), 0.0
+    else:
+        rough, term = pilot(design, dependence), design.smooths[0]
+        selection, rows = rough.selection, rough.family.rows
+        windows = RatioWindows(design, link, selection.bws[0][0], rows)
+        windows.guess = rough.logit.take(rows.order)
+        constants = _solve_constants(windows) if names else None
+        fits = windows.fit_all(points.values, term.degree)
+        local = np.array([fit.coefficients[: term.columns] for fit in fits]).T
+        params = np.append(constants.values if constants else [], local)
+        diagonal = rough.family.binned(selection.bws).diagonal
+        names, df_smooth = names + points.names(term), float(diagonal.sum())
+        leverage = per_copy(diagonal, design.counts)
+    fit = RatioFit(
+        design=design,
+        selection=selection,
+        names=names,
+        params=params,
+        df_smooth=df_smooth,
+        rank=min(df_smooth + len(design.names), design.nobs - 1),
+        link=link,
+        points=points,
+        corrected=corrected,
+        fits=fits,
+        constants=constants,
+        leverage=np.clip(leverage, 0, 0.9),
+        **_remarks(windows, fits, points.labels if points else ()),
+    )
+    fit.__dict__["windows"] = windows  # already sorted, and holding good start values
+    return fit
