@@ -15,6 +15,10 @@ class SpecificationError(SemimodelsError):
     """A formula, option or hypothesis is not valid for this model."""
 
 
+class OptionError(SpecificationError, TypeError):
+    """A keyword argument does not exist, or does not apply to this model."""
+
+
 class DataError(SemimodelsError):
     """The data cannot be used as they stand."""
 

@@ -1,13 +1,19 @@
 """The array interface, expressed as a table and a formula."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from semimodels.design.formula import Term, Variable
+from semimodels.design.encoder import Callback
+from semimodels.design.expression import UserFunction
+from semimodels.design.formula import Formula, SmoothSpec, Term, Variable
 from semimodels.design.table import Table
-from semimodels.exceptions import DataError
+from semimodels.design.values import numbers
+from semimodels.exceptions import DataError, SpecificationError
+from semimodels.smoothing.term import check_dimensions
 
 
 class ArrayTable:
@@ -17,6 +23,7 @@ class ArrayTable:
         self.columns: dict[str, pd.Series] = {}
         self.index: pd.Index | None = None
         self.labelled = False
+        self.arguments: dict[str, Term] = {}  # the columns of each array that prediction needs
 
     @property
     def table(self) -> Table:
@@ -56,4 +63,41 @@ class ArrayTable:
             added.append(Variable.named(name))
         if len(set(added)) < len(added):
             raise DataError(f"{argument} has columns with the same name")
+        self.arguments[argument] = tuple(added)
         return tuple(added)
+
+    def _response(self, endog: Any) -> Variable:
+        found = self.add(endog, "endog", "y")
+        if len(found) != 1:
+            raise DataError("endog must be one column")
+        return self.arguments.pop("endog")[0]
+
+    def formula(self, endog: Any, exog: Any, exog_smooth: Any, additive: bool = False, linear: tuple[str, str] = ("exog", "x")) -> Formula:
+        """Linear terms without an intercept, and one smooth term or one for each column."""
+        response, terms = self._response(endog), tuple(zip(self.add(exog, *linear)))
+        index = self.add(exog_smooth, "exog_smooth", "z")
+        specs = tuple(map(SmoothSpec, zip(index) if additive or not index else [index]))
+        for spec in specs:
+            check_dimensions("exog_smooth", len(spec.variables))
+        return Formula(response, False, terms, specs)
+
+    def varying_formula(self, endog: Any, exog: Any, exog_smooth: Any, exog_constant: Any) -> Formula:
+        """Coefficients that vary with the index if there is one, and always an intercept."""
+        found = self.formula(endog, exog, exog_smooth)
+        constant = tuple(zip(self.add(exog_constant, "exog_constant", "u")))
+        if not found.smooths:
+            return replace(found, intercept=True, terms=found.terms + constant)
+        if len(found.smooths[0].variables) > 1:
+            raise DataError("exog_smooth must be one column")
+        return replace(found, terms=constant, smooths=(replace(found.smooths[0], by=list(found.terms)),))
+
+
+def callback_for(func: Any, jac: Any, start: Any, columns: Term, exog: Any) -> Callback:
+    """A user's mean function, with the names and starts of its parameters."""
+    if start is None or not columns:
+        raise SpecificationError("func needs exog, and start values")
+    named = isinstance(start, Mapping | pd.Series)
+    values = numbers(list(dict(start).values()) if named else np.ravel(start), "start")
+    names = list(map(str, dict(start))) if named else [f"b{j + 1}" for j in range(len(values))]
+    function = UserFunction(func, jac, values, np.ndim(exog) == 1)
+    return function, [variable.label for variable in columns], names, values

@@ -41,7 +41,6 @@ class Dataset:
     dropped: int  # rows left out for a missing value
     predictors: tuple[str, ...]  # the columns that new rows must have
     absorbed: tuple[pd.Index, ...] = ()  # the named levels of each fixed effect
-    text: str | None = None  # the formula, if there was one
     labelled: bool = True  # whether output should be pandas
     # The user's table, and a way to build again from fewer rows. Neither is saved.
     table: Table | None = None
@@ -65,13 +64,15 @@ class Dataset:
         known = Table({}, self.index).per_row(value, name)
         return known.set_axis(np.flatnonzero(self.kept)).reindex(range(len(self.kept)))
 
-    def requiring(self, columns: Sequence[tuple[str, pd.Series]]) -> "Dataset":
-        """The dataset without the rows in which any of `columns` is missing."""
-        if (complete_rows(columns, self.kept, "ignore") == self.kept).all():
-            return self
-        if self.rebuild is None:
-            raise DataError(f"{columns[0][0]} has missing values; fit the model again with it")
-        return replace(self.rebuild(required=columns), text=self.text, labelled=self.labelled)
+    def groups(self, values: Sequence[Any], refit: bool) -> tuple["Dataset", list[pd.Series]]:
+        """The dataset without rows that lack a cluster, and the labels of the rows that remain."""
+        columns = [self.per_row(value, "groups") for value in values]
+        found, named = self, [(str(column.name or "groups"), column) for column in columns]
+        if (complete_rows(named, self.kept, "ignore") != self.kept).any():
+            if not refit or self.rebuild is None:
+                raise DataError("groups has missing values; fit the model again with it")
+            found = replace(self.rebuild(required=named), labelled=self.labelled)
+        return found, [plain(column, found.kept) for column in columns]
 
     def new_rows(self, data: Any, usable: Array | None = None) -> NewRows:
         table = Table.of(data, "the new data")
@@ -87,8 +88,8 @@ class Dataset:
         return NewRows(design, complete, table.index)
 
 
-def group_codes(column: pd.Series, rows: Array, name: str) -> tuple[Array, pd.Index]:
-    codes, levels = label_codes(plain(column, rows))
+def group_codes(column: pd.Series, name: str) -> tuple[Array, pd.Index]:
+    codes, levels = label_codes(column)
     check_variants(levels, name if column.name is None else str(column.name))
     return codes, levels
 
@@ -192,7 +193,7 @@ def build(
     trained = encoder is not None
     encoder = encoder or Encoder(formula, objects)
     endog = _response(encoder, columns, rows, options)
-    effects = [group_codes(column, kept, "absorb") for column in absorb]
+    effects = [group_codes(plain(column, kept), "absorb") for column in absorb]
     design = replace(
         encoder.encode(columns, rows) if trained else encoder.train(columns, rows, options, callback),
         endog=endog,

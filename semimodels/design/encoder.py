@@ -10,7 +10,7 @@ import pandas as pd
 
 from semimodels.arrays import Array, side_by_side
 from semimodels.design.evaluation import Columns, Evaluator
-from semimodels.design.expression import Expression, operands
+from semimodels.design.expression import Expression, UserFunction, operands
 from semimodels.design.formula import Formula, Term, Variable, parse_code
 from semimodels.design.linear import CodedTerm, Coding, Values
 from semimodels.design.record import Design, MeanFunction, NonlinearTerm
@@ -132,6 +132,8 @@ class Encoder:
         self._train_nonlinear(columns, options.bounds, callback)
         design = self._design(values, rows)
         self.coding.trained = {}
+        if design.nonlinear and isinstance(design.nonlinear.function, UserFunction):
+            design.nonlinear.function.check_jacobian(design.nonlinear.data[:: -(-rows // 1000)])
         if options.instruments:
             design = self._instruments(design, options, values)
         if others:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from semimodels.design.table import Table, complete_rows, plain
 from semimodels.design.values import Axis, factor_levels, is_factor, match_levels, numbers
 from semimodels.exceptions import DataError, SpecificationError
 
+Required = Sequence[tuple[str, pd.Series]]
 _MOST_LEVELS = 10  # a number with more values than this is treated as continuous
 
 
@@ -101,7 +103,9 @@ def _with(table: Table, filled: Mapping[str, Any]) -> Table:
 class Pairing:
     """The two datasets, coded alike."""
 
-    def __init__(self, formula: Formula, data: Table, checked: Table | None, surrogates: Mapping[str, list[str]], namespace: Mapping[str, Any], options: Options, callback: Callback | None = None) -> None:
+    def __init__(self, formula: Formula, data: Table, checked: Table | None, surrogates: Mapping[str, list[str]], namespace: Mapping[str, Any], options: Options, callback: Callback | None = None, also: tuple[Required, Required] = ((), ())) -> None:
+        self._again: Any = partial(Pairing, formula, data, checked, surrogates, namespace, options, callback)
+        self.internal = checked is None
         self.surrogates, stand_ins = surrogates, list(dict.fromkeys(n for ns in surrogates.values() for n in ns))
         own = replace(options, subset=None)
         if checked is None:
@@ -123,7 +127,7 @@ class Pairing:
         if not self.has_response:  # any varying numbers will do in its place
             coded, checked = replace(formula, response=Variable.named("")), _with(checked, {"": np.arange(len(checked)) % 7.0})
         required = [(name, checked[name]) for name in stand_ins]
-        self.validation = build(coded, checked, namespace, own, callback, required)
+        self.validation = build(coded, checked, namespace, own, callback, [*required, *also[1]])
         encoder = self.validation.encoder
         encoder.formula = formula
         self._check_roles(formula, stand_ins)
@@ -131,7 +135,7 @@ class Pairing:
         true = {name: plain(checked[name], self.validation.kept) for name in surrogates}
         self.placeholders = {name: column.iloc[0] for name, column in true.items()}
         required = [(name, data[name]) for name in stand_ins]
-        self.primary = build(formula, _with(data, self.placeholders), namespace, options, callback, required, encoder)
+        self.primary = build(formula, _with(data, self.placeholders), namespace, options, callback, [*required, *also[0]], encoder)
         self.exact = [name for name in self.primary.predictors if name not in surrogates]
         self.shared = list(dict.fromkeys([*stand_ins, *self.exact]))
         declared = [name for v in encoder.coding.levels if v.label.startswith("C(") and len(v.names) == 1 for name in v.names]
@@ -154,6 +158,34 @@ class Pairing:
             np.array([any(set(v.names) & set(surrogates) for v in t.variables) for t in encoder.linear for _ in t.names], dtype=bool),
             self.has_response,
         )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_again": None}
+
+    def forget(self, bare: Dataset) -> None:
+        """Keep only what `new_rows` needs."""
+        self.primary, self.validation, self._again = bare, bare, None
+        del self.samples
+
+    def groups(self, values: Sequence[Any], refit: bool) -> tuple["Pairing", list[pd.Series]]:
+        """The pairing without rows that lack a cluster, and the labels of the rows that remain.
+
+        Validation rows from a frame without the cluster's column are clusters of their own.
+        """
+        first = [self.primary.per_row(value, "groups") for value in values]
+        table = self.validation.table
+        alone = pd.Series([f"validation row {j}" for j in range(len(self.validation.kept))])
+        if not self.internal:
+            second = [table[v] if table and isinstance(v, str) and v in table else alone for v in values]
+        else:
+            second = [self.validation.per_row(value, "groups") for value in values]
+        found = self
+        if any(c[d.kept].isna().any() for cs, d in ((first, self.primary), (second, self.validation)) for c in cs):
+            if not refit or self._again is None:
+                raise DataError("groups has missing values; fit the model again with it")
+            found = self._again(tuple([("groups", c) for c in each] for each in (first, second)))
+        kept = found.primary.kept, found.validation.kept
+        return found, [pd.concat([plain(a, kept[0]), plain(b, kept[1])], ignore_index=True) for a, b in zip(first, second)]
 
     def _check_roles(self, formula: Formula, stand_ins: list[str]) -> None:
         used = self.validation.predictors

@@ -35,10 +35,8 @@ class ELTest:
         The number of restrictions.
     status : {"converged", "outside_hull", "not_converged"}
     calibration : str
-    params : array_like
-        The parameters that fit best under the hypothesis.
     nuisance_params : array_like
-        Those among `params` that the hypothesis does not fix.
+        All the parameters, at their best values under the hypothesis, as in statsmodels.
     weights : array_like
         The probability that the solution gives to each row, or to each cluster.
     """
@@ -51,20 +49,15 @@ class ELTest:
     # Thunks, since most tests are never asked for these, and labelling them takes time.
     _params: Callable[[], Any] = field(repr=False)
     _weights: Callable[[], Any] = field(repr=False)
-    _free: Array = field(repr=False)
     _unpacked: tuple[str, ...] = field(default=("statistic", "pvalue"), repr=False)
 
     @cached_property
-    def params(self) -> Any:
+    def nuisance_params(self) -> Any:
         return self._params()
 
     @cached_property
     def weights(self) -> Any:
         return self._weights()
-
-    @property
-    def nuisance_params(self) -> Any:
-        return self.params[self._free]
 
     def __iter__(self) -> Iterator[Any]:
         return (getattr(self, name) for name in self._unpacked)
@@ -208,7 +201,6 @@ class EmpiricalLikelihood:
             referred = max(referred, 0) * self._factor(chosen, rows, rows @ self.params - values)
         pvalue = chosen.pvalue(referred, len(rows), self.df, self._draws(chosen, [rows])[0])
         theta = found.theta if found.converged else np.full(len(found.theta), np.nan)
-        used = rows != 0
         return ELTest(
             statistic,
             pvalue,
@@ -217,7 +209,6 @@ class EmpiricalLikelihood:
             chosen.name,
             partial(self._report, theta),
             partial(self.equations.probabilities, theta, found.dual.multiplier),
-            ~used[used.sum(axis=1) == 1].any(axis=0),
         )
 
     def _reach(self, calibration: Calibration, rays: Array, cutoffs: Array) -> tuple[Array, Array]:

@@ -179,12 +179,11 @@ class RatioFit(Fit):
     def local(self, at: float | None) -> Local:
         return self.fits[0] if at is None else self.windows.fit_all(np.array([at]), self.fits[0].degree)[0]
 
-    def perturbed(self, at: float | None) -> list[Moments]:
-        fits = [self.local(at)]
-        if at is None and self.points is not None:
-            term = self.design.smooths[0]
-            grid = influence_grid(term.index[:, 0], self.design.counts, self.windows.bw, term.kernel)
-            fits = self.windows.fit_all(grid, term.degree)
+    def influence_points(self, at: float | None) -> Array | None:
+        return None if self.points is None else influence_grid(self.design, 0, self.windows.bw, at)
+
+    def perturbed(self, points: Array | None) -> list[Moments]:
+        fits = self.fits if points is None else self.windows.fit_all(points, self.fits[0].degree)
         return [self.windows.moments(local, True) for local in fits]
 
     def distributions(self, at: float | None) -> Array:

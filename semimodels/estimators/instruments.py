@@ -73,7 +73,7 @@ class ReducedForm:
         """The EL Anderson-Rubin test that the endogenous coefficients equal `values`."""
         found = self._likelihood(np.append(1, self.fit.params[self.at] - values))
         test = found.test(np.zeros(self.size), calibration=calibration)
-        return replace(test, _params=values.copy, _free=np.zeros(len(values), dtype=bool))
+        return replace(test, _params=values.copy)
 
     def confidence_set(self, alpha: float, calibration: Calibration | str | None, se: float) -> list[tuple[float, float]]:
         """The values of a lone endogenous coefficient that `test` does not reject.

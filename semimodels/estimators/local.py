@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from semimodels.arrays import Array
+from semimodels.design.record import Design
 from semimodels.linalg import gram, whitener
 from semimodels.smoothing.kernels import Kernel
 from semimodels.smoothing.local import SortedRows
@@ -50,8 +51,11 @@ def quantiles(z: Array, counts: Array | None, levels: Sequence[float] | Array) -
     return low + (high - low) * (position % 1)
 
 
-def influence_grid(z: Array, counts: Array | None, bw: float, kernel: Kernel) -> Array:
-    """Quantiles of the index, so close that every row counts about equally in the average."""
+def influence_grid(design: Design, term: int, bw: float, at: float | None) -> Array:
+    """`at`, or quantiles of the index so close that every row counts about equally."""
+    if at is not None:
+        return np.array([at])
+    z, counts, kernel = design.smooths[term].index[:, 0], design.counts, design.smooths[term].kernel
     low, high = quantiles(z, counts, [0.02, 0.98])
     count = int(np.clip(np.ceil(2 * (high - low) / (bw * kernel.width)), *_INFLUENCE_POINTS))
     return np.unique(quantiles(z, counts, np.linspace(0, 1, count)))

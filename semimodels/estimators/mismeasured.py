@@ -29,9 +29,9 @@ from semimodels.inference.moments import Moments
 from semimodels.inference.scores import Sample, Scores
 from semimodels.linalg import cross, gram, quadratic_form, whitener
 from semimodels.smoothing.additive import Backfit
-from semimodels.smoothing.kernels import Kernel
 from semimodels.smoothing.criterion import Dependence
 from semimodels.smoothing.family import Family
+from semimodels.smoothing.kernels import Kernel
 from semimodels.smoothing.search import Selection, select
 from semimodels.smoothing.span import Span
 
@@ -101,6 +101,11 @@ class MismeasuredFit(RegressionFit):
     @property
     def rows(self) -> int:
         return len(self.design.endog) + len(self.samples.truth)
+
+    @property
+    def row_counts(self) -> Array | None:
+        known = self.samples.validation.design
+        return join_optional(self.design.counts, known.counts, (len(self.design.endog), len(known.endog)))
 
     @property
     def df_inference(self) -> float:

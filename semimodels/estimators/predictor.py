@@ -1,12 +1,13 @@
 """A fitted mean, as a function of new rows."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from semimodels.arrays import Array, side_by_side
 from semimodels.design.record import Design
+from semimodels.estimators.links import Link
 from semimodels.smoothing.basis import Basis
 from semimodels.smoothing.local import LocalCurve
 
@@ -45,7 +46,7 @@ class Predictor:
     curves: tuple[KnotCurve | LocalCurve, ...]
     ranges: tuple[Array, ...]  # (2, d) for each term
     effects: tuple[Array, ...] = ()  # each fixed effect's value at each level
-    link: Callable[[Array], Array] | None = None
+    link: Link | None = None
 
     def index(self, design: Design) -> Array:
         """The mean before any link."""

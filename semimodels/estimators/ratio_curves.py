@@ -99,7 +99,7 @@ class RatioCurves:
             values, linear = self.average(term, spread(weights, np.eye(size)), deriv)
             return values.reshape(len(points), -1), linear
         values, linear = self._exact(np.clip(points[:, 0], *self._knots[[0, -1]]), deriv)
-        return values, replace(linear, centre=linear.centre[: values.size], bread=linear.bread[: values.size])
+        return values, linear.take(slice(values.size))
 
     def joint(self, loads: Sequence[Array]) -> Linearisation:
         values, linear = self._table(0)

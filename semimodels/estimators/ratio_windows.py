@@ -16,7 +16,7 @@ from semimodels.exceptions import IdentificationError
 from semimodels.inference.moments import Moments
 from semimodels.smoothing.kernels import Kernel
 from semimodels.smoothing.local import SortedRows
-from semimodels.smoothing.windows import Windows
+from semimodels.smoothing.windows import Windows, widen
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class RatioWindows:
         size = len(self.names) * (degree + 1)
         demands = [(z, max(10, 2 * size) if whole else degree + 3) for z, whole in self._groups]
         demands += Windows.for_polynomial(self.rows.z, degree).demands
-        return Windows(demands).widths(points, self.bw, self.kernel)
+        return widen(self.bw, Windows(demands).needed(points), self.kernel)
 
     def problem(self, point: float, width: float, degree: int) -> tuple[slice, CaseControl, Array]:
         """A window's rows, its dual likelihood in orthonormal columns, and their `basis`."""
@@ -133,8 +133,7 @@ class RatioWindows:
     def fit_all(self, points: Array, degree: int) -> list[Local]:
         if not self.design.smooths:
             return [self.fit(0.5, np.inf, 0)]
-        order = np.argsort(points)
-        widths = self.widths(points[order], degree)[np.argsort(order)]
+        widths = self.widths(points, degree)
         return [self.fit(point, width, degree) for point, width in zip(points, widths)]
 
     def restore(self, local: Local) -> tuple[slice, CaseControl, Array, Array]:

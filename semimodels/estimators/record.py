@@ -1,7 +1,7 @@
 """What every estimator returns, and all that the results layer knows of it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -74,6 +74,11 @@ class Fit:
         """The number of rows that have labels: the design's, then any second sample's."""
         return len(self.design.endog)
 
+    @property
+    def row_counts(self) -> Array | None:
+        """The frequencies of those rows."""
+        return self.design.counts
+
     @cached_property
     def linearisation(self) -> Linearisation:
         """Of `params`, or of their bias-corrected values."""
@@ -100,8 +105,12 @@ class Fit:
         """The estimating equations of one of `blocks`."""
         raise NotImplementedError
 
-    def perturbed(self, at: float | None) -> list[Moments]:
-        """The likelihoods over which influence is averaged."""
+    def influence_points(self, at: float | None) -> Array | None:
+        """The index values over which influence is averaged; None if no coefficient varies."""
+        return None
+
+    def perturbed(self, points: Array | None) -> list[Moments]:
+        """The likelihood at each of `influence_points`, or the only one."""
         return [self.moments(0)]
 
     def null_scores(self, null: Array, extra: Array) -> Scores:
@@ -113,7 +122,11 @@ class Fit:
         raise NotImplementedError
 
     def at_bandwidths(self, bws: Sequence[Array]) -> "Fit":
-        return self.refit(self.design.with_bandwidths(bws))
+        design = self.design.with_bandwidths(bws)
+        if design.column_bw is not None:  # these move in step with the term's own
+            factor = bws[0][0] / self.selection.bws[0][0]
+            design = replace(design, column_bw=tuple(bw and bw * factor for bw in design.column_bw))
+        return self.refit(design)
 
     def without(self, rows: Array) -> "Fit":
         """The fit at the same bandwidths, less one copy of a lone row or all copies of several."""

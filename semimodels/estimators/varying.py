@@ -17,6 +17,7 @@ from semimodels.inference.moments import Moments
 from semimodels.inference.scores import Linearisation
 from semimodels.smoothing.criterion import Dependence
 from semimodels.smoothing.local import SortedRows
+from semimodels.smoothing.windows import widen
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,7 +44,7 @@ class VaryingFit(RegressionFit):
         """The weighted least-squares problem in the window at each point."""
         term, bw, rows = self.design.smooths[self.term], self.selection.bws[self.term], self._rows
         degree = unbiased_degree(term, bw, rows.z[-1:] - rows.z[0]) if corrected else term.degree
-        widths = rows.windows(degree).widths(points, bw[0], term.kernel)
+        widths = widen(bw[0], rows.windows(degree).needed(points), term.kernel)
         return [self._window(point, width, degree) for point, width in zip(points, widths)]
 
     def _window(self, point: float, width: float, degree: int) -> Moments:
@@ -80,7 +81,7 @@ class VaryingFit(RegressionFit):
         values = self.params[np.argsort(order)]
         own = self.curves.linearise(self.term, self.points.values[:, None], values[size:], 0, corrected)
         joint = self.curves.with_coefficients(own, values[:size], True)
-        return replace(joint, centre=joint.centre[order], bread=joint.bread[order])
+        return joint.take(order)
 
     @cached_property
     def linearisation(self) -> Linearisation:
@@ -95,11 +96,12 @@ class VaryingFit(RegressionFit):
             return super().moments(0)
         return self._local(self.points.values[block : block + 1], self.corrected)[0]
 
-    def perturbed(self, at: float | None) -> list[Moments]:
-        if at is not None:
-            return self._local(np.array([at]))
-        term, bw = self.design.smooths[self.term], self.selection.bws[self.term][0]
-        return self._local(influence_grid(term.index[:, 0], self.design.counts, bw, term.kernel))
+    def influence_points(self, at: float | None) -> Array:
+        return influence_grid(self.design, self.term, self.selection.bws[self.term][0], at)
+
+    def perturbed(self, points: Array | None) -> list[Moments]:
+        assert points is not None
+        return self._local(points)
 
     @cached_property
     def deletion(self) -> Deletion:

@@ -128,6 +128,11 @@ class Covariance:
                 out = (vectors * np.maximum(values, 0)) @ vectors.T * scale * scale[:, None]
         return out
 
+    def errors(self, linear: Linearisation) -> Array:
+        """The standard errors alone, for more estimates than a whole matrix could hold."""
+        out = np.einsum("ij,ij->i", linear.bread @ self.meat(linear.scores), linear.bread)
+        return np.sqrt(out if (out >= 0).all() else np.maximum(self.of(linear).diagonal(), 0))
+
     def excess(self, span: Columns, resid: Array, counts: Array | None) -> Array:
         """What dependence adds to the covariance of sums over a span; the bandwidth search's hook."""
         sample = Sample(np.empty((len(resid), 0)), resid, counts=counts, span=span)

@@ -63,6 +63,9 @@ class Linearisation:
     bread: Array  # (k, columns of the scores)
     scores: Scores
 
+    def take(self, rows: Array | slice) -> "Linearisation":
+        return Linearisation(self.centre[rows], self.bread[rows], self.scores)
+
 
 class Pieces:
     """Blocks of columns, each non-zero on one run of rows once those are put in `order`."""

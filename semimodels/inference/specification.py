@@ -2,15 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
-from semimodels.arrays import Array, chunks, dense, scale_rows
+from semimodels.arrays import Array, dense, scale_rows
 from semimodels.inference.covariance import Covariance, unit_scores, variances
 from semimodels.inference.scores import Scores
 from semimodels.linalg import root, whitener
-from semimodels.parallel import Seed
+from semimodels.parallel import Seed, replicate
 
+_BATCH = 500
 _MOST_SIGNS = 1_000  # with more independent units than this, sums of signs are normal
 
 
@@ -57,19 +59,20 @@ def _units(scores: Scores, covariance: Covariance) -> tuple[Array, bool]:
     return np.concatenate([unit_scores(sample, None) for sample in sized]), True
 
 
+def _draw(units: Array, real: bool, count: int, rng: np.random.Generator) -> Array:
+    shape = (count, len(units))
+    return (rng.integers(2, size=shape) * 2.0 - 1 if real else rng.normal(size=shape)) @ units
+
+
 def score_test(
-    scores: Scores, covariance: Covariance, sizes: Sequence[int], reps: int, rng: Seed
+    scores: Scores, covariance: Covariance, sizes: Sequence[int], reps: int, rng: Seed, n_jobs: int | None
 ) -> tuple[float, float]:
     """Test that the scores have mean zero, trying the first `sizes` of them in turn."""
     total = sum(scale_rows(s.resid, s.counts) @ s.design for s in scores.samples)
     units, real = _units(scores, covariance)
-    generator = np.random.default_rng(rng)
-    sums = [np.atleast_2d(total)]
-    for part in chunks(reps, len(units)):
-        shape = (part.stop - part.start, len(units))
-        signs = generator.integers(2, size=shape) * 2.0 - 1 if real else generator.normal(size=shape)
-        sums.append(signs @ units)
-    draws, best = np.concatenate(sums), np.full(reps + 1, -np.inf)
+    size = min(reps, _BATCH)
+    sums = replicate(partial(_draw, units, real, size), -(-reps // size), rng, n_jobs)
+    draws, best = np.vstack([total, *sums])[: reps + 1], np.full(reps + 1, -np.inf)
     for size in sizes:
         white = whitener(units[:, :size].T @ units[:, :size], 1e-9)
         if rank := white.shape[1]:

@@ -4,12 +4,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from semimodels.arrays import Array
+from semimodels.exceptions import DataError, check_choice
 from semimodels.smoothing.additive import KnotSystem
 from semimodels.smoothing.criterion import Criterion, Dependence, Scorer
 from semimodels.smoothing.family import Bandwidths, Family
-from semimodels.smoothing.term import SmoothTerm
+from semimodels.smoothing.term import CRITERIA, SmoothTerm, as_columns, as_term
 
 WIDEST = 4.0  # the largest bandwidth tried, in lengths of the index
 _TICK = 2 ** (1 / 10)  # every bandwidth tried is the widest one over a power of this
@@ -169,3 +171,27 @@ def select(
             break
         system = finer
     return search.selection(name)
+
+
+def select_bandwidth(
+    z: ArrayLike,
+    y: ArrayLike,
+    criterion: str = "aicc",
+    kernel: str = "epanechnikov",
+    degree: int = 1,
+    weights: ArrayLike | None = None,
+) -> float:
+    """Choose the bandwidth for a local-polynomial regression of `y` on one variable.
+
+    Examples
+    --------
+    >>> z, e = np.random.default_rng(0).random((2, 1000))
+    >>> 0.03 < select_bandwidth(z, np.sin(6 * z) + e) < 0.15
+    True
+    """
+    check_choice("criterion", criterion, CRITERIA)
+    term, checked = as_term(z, criterion, kernel, degree, weights, None)
+    if len(term.variables) > 1:
+        raise DataError("z must be one variable")
+    rows = len(term.index)
+    return float(select(Family([term], checked, rows), as_columns(y, "y", rows)).bws[0][0])

@@ -1,0 +1,100 @@
+"""Wald tests, returned in statsmodels' own classes."""
+
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from statsmodels.stats.contrast import (
+    ContrastResults,
+    MultiCompResult,
+    WaldTestResults,
+    t_test_multi,
+)
+
+from semimodels.arrays import Array
+from semimodels.design.restrictions import positions, restrictions
+from semimodels.exceptions import SpecificationError
+from semimodels.linalg import spectrum, whitener
+from semimodels.results.core import CoreResults
+
+
+class WaldResults(CoreResults):
+    def cov_params(self, r_matrix: Any = None, column: Any = None) -> Any:
+        """The covariance of `params`, of some `column`s, or of `r_matrix` times `params`."""
+        if r_matrix is not None:
+            rows = restrictions(r_matrix, self._names)[0]
+            return rows @ self._matrix @ rows.T
+        at = positions(range(len(self._names)) if column is None else column, self._names)
+        if column is not None and np.ndim(column) == 0:
+            return self._matrix[at[0], at[0]]
+        return self._table(self._matrix[np.ix_(at, at)], self._labels[at], self._labels[at])
+
+    def _contrast(self, hypothesis: Any, cov_p: Any) -> tuple[Array, Array, Array]:
+        rows, values = restrictions(hypothesis, self._names)
+        if not rows.any(axis=1).all():
+            raise SpecificationError("a restriction involves no parameter")
+        return rows @ self._centre, values, rows @ np.asarray(self._matrix if cov_p is None else cov_p) @ rows.T
+
+    def t_test(self, r_matrix: Any, cov_p: Any = None, use_t: bool | None = None) -> ContrastResults:
+        """Test each of some linear restrictions, given as text or as a matrix."""
+        effect, values, matrix = self._contrast(r_matrix, cov_p)
+        sd = np.sqrt(matrix.diagonal())
+        common = {"effect": effect, "sd": sd, "df_denom": self.df_resid_inference}
+        if self.use_t if use_t is None else use_t:
+            return ContrastResults(t=(effect - values) / sd, **common)
+        return ContrastResults(statistic=(effect - values) / sd, distribution="norm", **common)
+
+    def wald_test(self, r_matrix: Any, cov_p: Any = None, *, use_f: bool | None = None, scalar: bool = True) -> ContrastResults:
+        """Test some linear restrictions jointly."""
+        effect, values, matrix = self._contrast(r_matrix, cov_p)
+        white, gap = whitener(matrix), effect - values
+        scale, _, axes = spectrum(matrix)
+        rank, scaled = white.shape[1], gap / scale
+        if np.linalg.norm(scaled - axes @ (scaled @ axes)) > 1e-5 * (1 + np.linalg.norm(scaled)):
+            raise SpecificationError(
+                "the restrictions contradict each other, or are more than the clusters can test"
+            )
+        statistic = float(np.square(gap @ white).sum())
+        if self.use_t if use_f is None else use_f:
+            return ContrastResults(F=statistic / rank, df_denom=self.df_resid_inference, df_num=rank)
+        return ContrastResults(statistic=statistic, df_denom=rank, distribution="chi2", dist_args=(rank,))
+
+    def f_test(self, r_matrix: Any, cov_p: Any = None) -> ContrastResults:
+        """`wald_test`, referred to the F distribution."""
+        return self.wald_test(r_matrix, cov_p, use_f=True)
+
+    def _terms(self) -> dict[str, list[int]]:
+        """The positions of each term's parameters."""
+        encoder, names = self._data.encoder, self._names
+        out = {name: [names.index(name)] for name in (encoder.nonlinear.names if encoder.nonlinear else ())}
+        out |= {term.name: list(map(names.index, term.names)) for term in encoder.linear}
+        for spec, terms in zip(encoder.formula.smooths, encoder.varying):
+            for label, columns in [(spec.name, ("Intercept",)), *((f"{t.name}:{spec.name}", t.names) for t in terms)]:
+                starts = tuple(f"{column}[{spec.variables[0].label}=" for column in columns)
+                out[label] = [j for j, name in enumerate(names) if name.startswith(starts)]
+        return {name: at for name, at in out.items() if at}
+
+    def wald_test_terms(self, skip_single: bool = False, extra_constraints: Any = None, combine_terms: Any = None, scalar: bool = True) -> WaldTestResults:
+        """Test each term's parameters jointly. The arguments are statsmodels'."""
+        terms, unit = self._terms(), np.eye(len(self._names))
+        tests = {name: unit[at] for name, at in terms.items() if len(at) > 1 or not skip_single}
+        for part in combine_terms or ():
+            tests[part] = unit[[j for name, at in terms.items() if part in name for j in at]]
+        found = {name: self.wald_test(rows) for name, rows in (tests | dict(extra_constraints or ())).items()}
+        rows = [(t.statistic, float(t.pvalue), t.dist_args[0], *t.dist_args[1:]) for t in found.values()]
+        columns = ["statistic", "pvalue", "df_constraint"] + ["df_denom"] * self.use_t
+        return WaldTestResults(None, "F" if self.use_t else "chi2", None, pd.DataFrame(rows, list(found), columns))
+
+    def t_test_pairwise(self, term_name: str, method: Any = "hs", alpha: float = 0.05, factor_labels: Any = None) -> MultiCompResult:
+        """Compare each pair of a factor's levels, with p-values corrected by `method`."""
+        levels, matrix, columns = self._data.encoder.contrast(term_name)
+        labels = list(levels if factor_labels is None else factor_labels)
+        if len(labels) != len(levels):
+            raise SpecificationError(f"factor_labels needs {len(levels)} labels")
+        pairs = list(combinations(range(len(levels)), 2))
+        rows = np.zeros((len(pairs), len(self._names)))
+        rows[:, positions(columns, self._names)] = [matrix[b] - matrix[a] for a, b in pairs]
+        names = [f"{labels[b]}-{labels[a]}" for a, b in pairs]
+        frame = t_test_multi(self, rows, method=method, alpha=alpha, contrast_names=names)
+        return MultiCompResult(result_frame=frame, contrasts=rows, term=term_name, contrast_labels=names, term_encoding_matrix=matrix)
