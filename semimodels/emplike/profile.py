@@ -26,12 +26,12 @@ class Solution:
 
 
 @np.errstate(all="ignore")
-def descend(equations: Equations, theta: Array, free: Array) -> Solution:
+def descend(equations: Equations, theta: Array, free: Array, iterations: int = 80) -> Solution:
     """Lower the statistic along the columns of `free`, solving the dual at every step."""
     r, dual = equations.size, equations.dual(theta)
     if dual.status is not Status.CONVERGED or not free.shape[1]:
         return Solution(theta, dual)
-    for _ in range(150):
+    for _ in range(iterations):
         _, gradients, hessians = equations.system(np.concatenate([dual.multiplier, theta])[None])
         assert hessians is not None
         if not np.isfinite(hessians).all():
@@ -46,7 +46,7 @@ def descend(equations: Equations, theta: Array, free: Array) -> Solution:
         decrement = -slope @ step
         if decrement < 1e-11 * (1 + abs(dual.statistic)):
             return Solution(theta, dual)
-        for length in 0.4 ** np.arange(20):
+        for length in 0.4 ** np.arange(14):
             moved = theta + length * free @ step
             trial = equations.dual(moved, dual.multiplier + length * white @ coupling @ step)
             if trial.statistic < dual.statistic - 1e-4 * length * decrement:
@@ -87,9 +87,9 @@ def _follow(equations: Equations, peak: Peak, move: Array, free: Array) -> Solut
     """Walk from the peak to peak + `move`, staying inside the hull."""
     theta, done, stride, found = peak.theta, 0.0, 0.5, None
     direction = move
-    for _ in range(60):
+    for _ in range(40):
         stride = min(stride, 1 - done)
-        found = descend(equations, theta + stride * direction, free)
+        found = descend(equations, theta + stride * direction, free, 25)
         if found.converged:
             direction = (found.theta - theta) / stride
             theta, done, stride = found.theta, done + stride, 1.5 * stride

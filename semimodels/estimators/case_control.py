@@ -16,6 +16,9 @@ from semimodels.estimators.links import Link
 from semimodels.exceptions import ConvergenceError
 
 
+BARRIER = 1e-6
+
+
 class Terms(NamedTuple):
     """One row's l and its derivatives in the index eta and in lam, before weighting."""
 
@@ -126,6 +129,10 @@ class CaseControl(Equations):
         """Pull each status a little towards the share, which bars both infinity and psi = 0."""
         return replace(self, status=self.status + amount * (self.share - self.status))
 
+    def barred(self, amount: float) -> "CaseControl":
+        """Add `amount` times each control's log psi, a barrier that ignores its kernel weight."""
+        return replace(self, status=np.maximum(self.status, amount / np.maximum(self.kernel, 1e-3)))
+
     def information(self, theta: Array, lam: Array) -> Array:
         """The expected Hessian of F in theta."""
         return (self.x * (self.mass * self.terms(theta, lam).information)) @ self.x.T
@@ -149,7 +156,7 @@ def ascend(problem: CaseControl, start: Array, iterations: int = 40) -> Array | 
         if not np.isfinite(value + hessian.sum()):
             return None
         values = np.linalg.eigvalsh(hessian)
-        proper = (values[:r] < 0).all() and (values[r:] > 1e-13 * values[-1]).all()
+        proper = (values[:r] < 0).all() and (values[r:] > 1e-15 * values[-1]).all()
         if not proper and (r or problem.link.exponential):
             return None
         matrix = hessian if proper else problem.information(point, point[:0])
@@ -162,6 +169,8 @@ def ascend(problem: CaseControl, start: Array, iterations: int = 40) -> Array | 
             moved = point + length * step
             trial = problem.derivatives(moved[r:], moved[:r])
             inside = not r or 0 < problem.share + moved[0] < 1
+            # A step that lands almost on the bound would take very many more to leave it.
+            inside = inside and np.abs(trial[2]).max() < 200 * np.abs(hessian).max()
             if inside and np.isfinite(trial[0]) and (r or trial[0] <= value + 1e-12 * unit**2):
                 break
         else:
@@ -183,15 +192,14 @@ def solve(problem: CaseControl, start: Array) -> Saddle | None:
     share = float(np.mean(problem.share))
     if problem.link.exponential:
         return None if theta is None else Saddle(theta, share, True, False)
-    amounts = [0.0]
     if theta is None:  # the maximum may lie where a control's ratio is zero: approach from inside
-        amounts, theta, boundary = [1e-2, 1e-4, 1e-6], start, True
-        for amount in amounts:
+        theta, boundary = start, True
+        for amount in np.geomspace(0.1, BARRIER, 6):
             if theta is not None:
-                theta, before = ascend(problem.softened(amount), theta, 80), theta
+                theta, before = ascend(problem.barred(amount), theta, 80), theta
         if theta is None or np.linalg.norm(theta - before) > 0.3 * np.sqrt(problem.mass.sum()):
             return None  # still moving, so it is running off to infinity
-    saddle = replace(problem.softened(amounts[-1]), size=1)
+    saddle = replace(problem.barred(BARRIER * boundary), size=1)
     point = ascend(saddle, np.append(0, theta))
     if point is not None:
         # Where psi is nearly 1 everywhere, the data say nothing about lam, and it stays held.

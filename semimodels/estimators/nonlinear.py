@@ -27,7 +27,7 @@ _PILOT_ROWS = 5_000
 _RESTARTS = 12
 
 
-def _descend(residuals: Residuals, weights: Array | None, start: Array, bounds: Array | None) -> tuple[Array, float, bool]:
+def _descend(residuals: Residuals, weights: Array | None, start: Array, bounds: Array | None, effort: int = 400) -> tuple[Array, float, bool]:
     """SciPy's trust-region search. Returns the parameters, the sum of squares and success.
 
     SciPy is given the triangular factor of the n rows, which has the same sum of squares,
@@ -58,9 +58,14 @@ def _descend(residuals: Residuals, weights: Array | None, start: Array, bounds: 
         ftol=1e-15,
         xtol=1e-14,
         gtol=1e-60,
-        max_nfev=400 * size,
+        max_nfev=effort * size,
     )
     return found.x, 2 * found.cost * unit**2, found.status > 0
+
+
+def _promise(columns: Array, weights: Array | None) -> float:
+    finite = np.abs(columns).max() < 1e100
+    return float(abs(triangle(columns, weights)[-1, -1])) if finite else np.inf
 
 
 def _restarts(term: NonlinearTerm) -> list[Array]:
@@ -78,11 +83,15 @@ def minimise(residuals: Residuals, weights: Array | None, term: NonlinearTerm, s
     """The least-squares parameters. With `explore`, other starts may overrule the given one."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Setting `gtol`")
-        best = _descend(residuals, weights, start, term.bounds)
+        best = _descend(residuals, weights, start, term.bounds, 20 if explore else 400)
         if explore or not best[2]:
-            for other in _restarts(term):
-                if (found := _descend(residuals, weights, other, term.bounds))[1] < best[1] * (1 - 1e-6):
-                    best = found
+            # A start is judged by where its own Gauss-Newton step promises to lead.
+            others = sorted(_restarts(term), key=lambda at: _promise(residuals(at), weights))
+            for other in others[: 2 if best[2] else len(others)]:
+                found = _descend(residuals, weights, other, term.bounds, 6 if best[2] else 20)
+                best = found if found[1] < best[1] * (1 - 1e-6) else best
+        if not best[2]:
+            best = _descend(residuals, weights, best[0], term.bounds)
     if not np.isfinite(best[1]):
         raise ConvergenceError(
             "nl() or its derivatives overflow, or are undefined, at the start values and at every "

@@ -9,7 +9,7 @@ import numpy as np
 
 from semimodels.arrays import Array, scale_rows, side_by_side, take
 from semimodels.design.record import Design
-from semimodels.estimators.case_control import CaseControl, solve, terms
+from semimodels.estimators.case_control import BARRIER, CaseControl, solve, terms
 from semimodels.estimators.links import Link
 from semimodels.estimators.local import distance_unit, whitened, window
 from semimodels.exceptions import IdentificationError
@@ -180,7 +180,7 @@ class RatioWindows:
         run, problem, basis, theta = self.restore(local)
         held, rows = problem, self.rows.order[run]
         if local.boundary:
-            problem = problem.softened(1e-6)
+            problem = problem.barred(BARRIER)
         if profiled and local.free:
             problem = replace(problem, size=1)
         # Holding lam changes nothing for the slopes of a constant exponential model.

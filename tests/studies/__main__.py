@@ -1,0 +1,32 @@
+"""Print the calibration tables: python -m tests.studies [GROUP ...]."""
+
+import argparse
+
+import pandas as pd
+from threadpoolctl import threadpool_limits
+
+from tests.studies import local, mismeasured, regression  # noqa: F401  (they register cells)
+from tests.studies.cells import CELLS, summarise
+from tests.tables import markdown
+
+
+def main():
+    groups = list(dict.fromkeys(group for group, _ in CELLS))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"among {', '.join(groups)}")
+    parser.add_argument("--match", default="", help="only cells whose name contains this")
+    parser.add_argument("--reps", type=int, help="samples in each cell, in place of its own number")
+    parser.add_argument("--jobs", type=int, default=-1, help="workers; they change no result")
+    parser.add_argument("--rng", type=int, default=0)
+    args = parser.parse_args()
+    for group in args.groups or groups:
+        rows = {}
+        for cell in (c for c in CELLS.values() if c.group == group and args.match in c.name):
+            samples = cell.run(args.reps, args.jobs, args.rng)
+            rows[cell.name] = {"samples": str(len(samples)), **summarise(samples)}
+        print(f"### {group}\n\n{markdown(pd.DataFrame.from_dict(rows, orient='index'))}\n", flush=True)
+
+
+if __name__ == "__main__":
+    with threadpool_limits(1):
+        main()
