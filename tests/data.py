@@ -53,7 +53,7 @@ VARIANTS = {
     "mismeasured nl": (sem.ErrorsInVariables, "curved ~ nl(2 * exp(-b * true), b=1) + v + kind + s(z)", {"surrogates": {"true": "w"}}),
     "varying additive": (sem.VaryingCoefficient, "y ~ v + kind + s(z2) + x * s(z)", {}),
     "constant ratio": (sem.DensityRatio, "case ~ v + x + kind", {}),
-    "mixture ratio": (sem.DensityRatio, "case ~ v + kind + I(x / 4) * s(z)", {"link": sem.MixtureLink(0.98)}),
+    "custom ratio": (sem.DensityRatio, "case ~ v + kind + x * s(z)", {"link": sem.Link(lambda eta: np.exp(eta) * (1 + np.tanh(eta) / 4))}),
 }
 EVERY = MODELS | VARIANTS
 

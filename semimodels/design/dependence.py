@@ -57,14 +57,17 @@ class Request:
         coded = [group_codes(column, "groups") for column in groups]
         if any(len(labels) < 2 for _, labels in coded):
             raise DataError("groups has only one cluster")
-        lags = None
+        lags, df = None, None
         if self.kind == "HAC":
             count = self.keywords.get("maxlags")
-            count = int(4 * (nobs / 100) ** (2 / 9)) if count is None else count
+            if count is None:  # many lags leave little bias, and the df allow for their noise
+                count = int(min(2 * nobs ** (1 / 3), nobs / 4, 40))
+                df = 1.5 * nobs / (count + 1)
             check_count("maxlags", count, 0, min(MAX_LAGS, int(nobs) - 1))
             check_choice("kernel", kernel := self.keywords.get("kernel", "bartlett"), ("bartlett", "uniform"))
             lags = 1 - (kernel == "bartlett") * np.arange(1, count + 1) / (count + 1)
         correct = bool(self.keywords.get("use_correction", self.kind != "HAC"))
-        adjust = self.keywords.get("df_correction") is not False
-        estimator = Covariance(self.kind, tuple(codes for codes, _ in coded), lags, correct, adjust)
+        if coded and self.keywords.get("df_correction") is not False:
+            df = min(len(labels) for _, labels in coded) - 1.0
+        estimator = Covariance(self.kind, tuple(codes for codes, _ in coded), lags, correct, df)
         return estimator, [labels for _, labels in coded]

@@ -62,6 +62,7 @@ class CaseControl(Equations):
     offset: Array | float = 0.0
     counts: Array | None = None
     size: int = 0
+    barrier: float = 0.0  # the weight of a logarithmic barrier at the edge of the link's domain
 
     calibrations = ("scaled", "chi2", "bootstrap")
     pivotal = False
@@ -81,6 +82,11 @@ class CaseControl(Equations):
     def terms(self, theta: Array, lam: Array, rows: slice = slice(None)) -> Terms:
         return terms(self.link, self.index(theta, rows), self.status[rows], self._lam(lam, rows), self.size > 0)
 
+    def _edge(self, theta: Array) -> tuple[float, Array, Array]:
+        slack, slope = self.link.slack(self.index(theta))
+        mass, rows = scale_rows(self.barrier * np.ones(self.rows), self.counts), self.x * (slope / slack)
+        return -mass @ np.log(slack), -rows @ mass, rows * mass @ rows.T
+
     def derivatives(self, theta: Array, lam: Array) -> tuple[float, Array, Array]:
         r, value = self.size, 0.0
         gradient, hessian = np.zeros(r + len(theta)), np.zeros((r + len(theta),) * 2)
@@ -93,6 +99,9 @@ class CaseControl(Equations):
                 gradient[0] -= mass @ found.lam
                 hessian[0, 0] -= mass @ found.lam**2
                 hessian[0, 1:] -= x @ (mass * found.eta_lam)
+        if self.barrier:
+            edge = self._edge(theta)
+            value, gradient[r:], hessian[r:, r:] = value + edge[0], gradient[r:] + edge[1], hessian[r:, r:] + edge[2]
         hessian[r:, :r] = hessian[:r, r:].T
         return value, gradient, hessian
 
@@ -104,13 +113,14 @@ class CaseControl(Equations):
     @np.errstate(all="ignore")
     def dual(self, theta: Array, start: Array | None = None) -> Dual:
         log = self.link.expand(self.index(theta))[0]
-        if np.isnan(log).any():
+        edge = 2 * self._edge(theta)[0] if self.barrier else 0.0
+        if np.isnan(log + edge).any():
             return Dual.failure(self.size, Status.OUTSIDE_HULL)
         if not self.size:
             value = -2 * self.mass @ self.terms(theta, np.zeros(0)).value
-            return Dual(value, np.zeros(0), Status.CONVERGED)
+            return Dual(value + edge, np.zeros(0), Status.CONVERGED)
         found = solve_dual(np.expm1(log), self.mass, np.atleast_1d(self.share))
-        statistic = found.statistic - 2 * (self.mass * self.status) @ log
+        statistic = edge + found.statistic - 2 * (self.mass * self.status) @ log
         return Dual(statistic, found.multiplier - self.share, found.status)
 
     def probabilities(self, theta: Array, lam: Array) -> Array:
@@ -123,15 +133,12 @@ class CaseControl(Equations):
 
     def resample(self, rows: Array, counts: Array) -> "CaseControl":
         share, offset = (self._part(values, rows) for values in (self.share, self.offset))
-        return CaseControl(self.x[:, rows], self.status[rows], self.kernel[rows], self.link, share, offset, counts, self.size)
+        return CaseControl(self.x[:, rows], self.status[rows], self.kernel[rows], self.link, share, offset, counts, self.size, self.barrier)
 
     def softened(self, amount: float) -> "CaseControl":
-        """Pull each status a little towards the share, which bars both infinity and psi = 0."""
-        return replace(self, status=self.status + amount * (self.share - self.status))
-
-    def barred(self, amount: float) -> "CaseControl":
-        """Add `amount` times each control's log psi, a barrier that ignores its kernel weight."""
-        return replace(self, status=np.maximum(self.status, amount / np.maximum(self.kernel, 1e-3)))
+        """Pull each status a little towards the share, which keeps the solution finite."""
+        status = self.status + amount * (self.share - self.status)
+        return replace(self, status=status, barrier=amount * (not self.link.exponential))
 
     def information(self, theta: Array, lam: Array) -> Array:
         """The expected Hessian of F in theta."""
@@ -159,7 +166,9 @@ def ascend(problem: CaseControl, start: Array, iterations: int = 40) -> Array | 
         proper = (values[:r] < 0).all() and (values[r:] > 1e-15 * values[-1]).all()
         if not proper and (r or problem.link.exponential):
             return None
-        matrix = hessian if proper else problem.information(point, point[:0])
+        matrix = hessian
+        if not proper:
+            matrix = problem.information(point, point[:0]) + (problem._edge(point)[2] if problem.barrier else 0)
         step = -np.linalg.lstsq(matrix, gradient, 1e-15)[0]
         if proper and np.linalg.norm(step[r:]) < 1e-6 * unit and abs(gradient @ step) < 1e-7:
             found = point + step
@@ -194,12 +203,12 @@ def solve(problem: CaseControl, start: Array) -> Saddle | None:
         return None if theta is None else Saddle(theta, share, True, False)
     if theta is None:  # the maximum may lie where a control's ratio is zero: approach from inside
         theta, boundary = start, True
-        for amount in np.geomspace(0.1, BARRIER, 6):
+        for amount in np.geomspace(0.01, BARRIER, 5):
             if theta is not None:
-                theta, before = ascend(problem.barred(amount), theta, 80), theta
+                theta, before = ascend(replace(problem, barrier=amount), theta, 80), theta
         if theta is None or np.linalg.norm(theta - before) > 0.3 * np.sqrt(problem.mass.sum()):
             return None  # still moving, so it is running off to infinity
-    saddle = replace(problem.barred(BARRIER * boundary), size=1)
+    saddle = replace(problem, barrier=BARRIER * boundary, size=1)
     point = ascend(saddle, np.append(0, theta))
     if point is not None:
         # Where psi is nearly 1 everywhere, the data say nothing about lam, and it stays held.

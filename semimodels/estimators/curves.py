@@ -1,28 +1,42 @@
 """Inference for curves that are linear in the response."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
 from semimodels.arrays import Array
+from semimodels.design.record import Design
 from semimodels.estimators.predictor import KnotCurve, interpolation
+from semimodels.inference.covariance import Covariance
 from semimodels.inference.scores import Linearisation, Scores
 from semimodels.smoothing.additive import Backfit
 from semimodels.smoothing.family import Bandwidths, Family
 from semimodels.smoothing.local import LocalCurve, LocalPolynomial
 from semimodels.smoothing.span import Span
-from semimodels.smoothing.term import SmoothTerm
 
+_CAP = 0.7
 _FLAT = 50  # lengths of the index; a bandwidth this wide asks for a polynomial, which has no bias
 
 
-def unbiased_degree(term: SmoothTerm, bw: Array, lengths: Array, deriv: int = 0) -> int:
-    """The least degree whose smoothing bias is of smaller order than the term's own."""
-    degree = max(term.degree, deriv)
-    if (bw > _FLAT * lengths).all():
-        return degree
-    return min(degree + (1 if (degree - deriv) % 2 else 2), 3)
+def is_flat(index: Array, bw: Array) -> bool:
+    return bool((bw > _FLAT * np.ptp(index, axis=0)).all())
+
+
+def unbiased(design: Design, term: int, bw: Array, deriv: int = 0) -> tuple[int, Array]:
+    """The degree and bandwidth of a fit whose smoothing bias is small beside its noise.
+
+    The degree is the least whose bias is of smaller order than the term's own. The bandwidth is
+    capped, since a criterion picks a very wide one whenever a bend is too slight to detect.
+    """
+    spec = design.smooths[term]
+    degree, lengths = max(spec.degree, deriv), np.ptp(spec.index, axis=0)
+    if is_flat(spec.index, bw):
+        return degree, bw
+    spread = np.sqrt([np.cov(z, fweights=design.counts, ddof=0) for z in spec.index.T])
+    cap = _CAP * np.minimum(lengths, 4 * spread) * design.nobs ** (-1 / (4 + len(bw))) / spec.kernel.width
+    return min(degree + (1 if (degree - deriv) % 2 else 2), 3), np.minimum(bw, cap)
 
 
 def spread(weights: Array, values: Array) -> Array:
@@ -39,6 +53,7 @@ class LinearCurves:
 
     def __init__(
         self,
+        design: Design,
         family: Family,
         bws: Bandwidths,
         rest: Array,
@@ -47,7 +62,8 @@ class LinearCurves:
         scores: Callable[[Span], Scores],
     ) -> None:
         self.family, self.bws, self.rest, self.bread = family, bws, rest, bread
-        self._slopes, self._scores = slopes, scores
+        self.design, self._slopes, self._scores = design, slopes, scores
+        self._overlaps: dict[tuple[int, Covariance], float] = {}
         self._fits: dict[tuple[int, ...], Backfit] = {}
 
     @cached_property
@@ -75,17 +91,17 @@ class LinearCurves:
         return self.plain.span.bases[term].knots
 
     def _map(self, term: int, deriv: int, corrected: bool) -> Array:
-        degrees = [spec.degree for spec in self.family.terms]
-        degrees[term] = max(degrees[term], deriv)
-        if corrected:
-            lengths = [lattice.lengths for lattice in self.plain.lattices]
-            each = enumerate(zip(self.family.terms, self.bws, lengths))
-            degrees = [unbiased_degree(*parts, deriv * (j == term)) for j, parts in each]
-        if degrees == [spec.degree for spec in self.family.terms]:
+        if not corrected and deriv <= self.family.terms[term].degree:
             return self.plain.curve_map(term, deriv)
-        if (key := tuple(degrees)) not in self._fits:
-            system = self.plain.system
-            self._fits[key] = Backfit(system, self.family.lattices(system, degrees), self.bws)
+        if (key := (term * bool(deriv), deriv, corrected)) not in self._fits:
+            derivs, system = [deriv * (j == term) for j in range(len(self.bws))], self.plain.system
+            degrees, bws = zip(
+                *(
+                    unbiased(self.design, j, bw, order) if corrected else (max(spec.degree, order), bw)
+                    for j, (spec, bw, order) in enumerate(zip(self.family.terms, self.bws, derivs))
+                )
+            )
+            self._fits[key] = Backfit(system, self.family.lattices(system, degrees), bws)
         return self._fits[key].curve_map(term, deriv)
 
     def _values(self, term: int, deriv: int) -> Array:
@@ -128,6 +144,18 @@ class LinearCurves:
         estimate = loads @ self._values(term, deriv)
         plain, maps = (loads @ self._map(term, deriv, corrected) for corrected in (False, True))
         return estimate, self._linearise(estimate, plain, maps)
+
+    def overlap(self, term: int, covariance: Covariance) -> float:
+        spec, design, span = self.family.terms[term], self.design, self.plain.span
+        if not covariance.dependent or is_flat(spec.index, self.bws[term]):
+            return 0.0
+        if (term, covariance) not in self._overlaps:
+            # The sum of the smoother's weights between rows that the covariance links.
+            ones = np.ones(len(self.rest)) if design.weights is None else np.sqrt(design.weights)
+            own = replace(covariance, groups=tuple(codes[: len(ones)] for codes in covariance.groups))
+            links = own.excess(span, ones, design.counts)[span.parts[term]]
+            self._overlaps[term, covariance] = max(float(np.vdot(self._map(term, 0, False), links)), 0)
+        return self._overlaps[term, covariance]
 
     def joint(self, loads: Sequence[Array]) -> Linearisation:
         plain, maps = (

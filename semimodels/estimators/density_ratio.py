@@ -76,6 +76,11 @@ def _solve_constants(windows: RatioWindows) -> Constants:
             return found
         values, last = values + step * min(0.5 if size > last else 1, 4 / change), size
     names = ", ".join(windows.design.names)
+    if not windows.link.exponential:
+        raise ConvergenceError(
+            f"the coefficients of {names} did not settle, most likely because the ratio would turn "
+            "negative; let them vary, or use link='exp'"
+        )
     error = IdentificationError if change > 0.1 else ConvergenceError
     raise error(f"the coefficients of {names} have no finite estimate; look for separation")
 
@@ -106,9 +111,9 @@ class RatioFit(Fit):
     @cached_property
     def _tested(self) -> list[Local]:
         """The fits on which tests and intervals are centred."""
-        if self.points is None or (degree := self.curves.degree(0, self.corrected)) == self.fits[0].degree:
+        if self.points is None or not self.corrected:
             return self.fits
-        return self.windows.fit_all(self.points.values, degree)
+        return self.curves.corrected(self.points.values, self.fits, 0)
 
     def _linearise(self, fits: list[Local]) -> Linearisation:
         linear = self.curves.linearise(fits)

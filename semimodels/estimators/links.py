@@ -10,6 +10,7 @@ from semimodels.arrays import Array
 from semimodels.exceptions import SpecificationError
 from semimodels.storage import Portable
 
+_MARGIN = 1e-4  # a likelihood can have a cusp at the very edge
 Function = Callable[[Array], Array]
 
 
@@ -50,6 +51,11 @@ class Link:
             bend = (above - 2 * value + below) / 1e-8 / value - slope**2
             return np.where((value > 0) & (slope >= 0), np.log(value), np.nan), slope, bend
 
+    def slack(self, eta: Array) -> tuple[Array, Any]:
+        """A distance from the edge of the link's domain, and its derivative."""
+        log, slope, _ = self.expand(eta)
+        return np.exp(log) - _MARGIN, np.exp(log) * slope
+
     def __call__(self, eta: Array) -> Array:
         with np.errstate(over="ignore"):
             return np.exp(self.expand(eta)[0])
@@ -75,6 +81,9 @@ class MixtureLink(Link):
             return eta, 1.0, 0.0
         rest, inverse = 1 - self.gamma, 1 / np.where(eta > -1, 1 + eta, np.nan)
         return self.gamma * eta - rest * np.log(inverse), self.gamma + rest * inverse, -rest * inverse**2
+
+    def slack(self, eta: Array) -> tuple[Array, Any]:
+        return 1 + eta - _MARGIN, 1.0
 
 
 def as_link(link: Any) -> Link:

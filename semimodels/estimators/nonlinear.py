@@ -16,7 +16,8 @@ from semimodels.estimators.regression import RegressionFit, regression_fields, r
 from semimodels.estimators.solve import Solution, least_squares, noise_floors, whiten
 from semimodels.exceptions import ConvergenceError, IdentificationError, SpecificationError
 from semimodels.inference.moments import Moments
-from semimodels.linalg import triangle
+from semimodels.linalg import gram, triangle, whitener
+from semimodels.estimators.series import rough_series
 from semimodels.smoothing.criterion import Dependence
 from semimodels.smoothing.family import Family, Smoother
 from semimodels.smoothing.search import Selection, fixed_bandwidths, select
@@ -103,13 +104,6 @@ def minimise(residuals: Residuals, weights: Array | None, term: NonlinearTerm, s
             "infinity. Give better starts or bounds, or simplify nl()"
         )
     return best[0]
-
-
-def project(columns: Array, onto: Array, weights: Array | None) -> Array:
-    """Take whitened columns out of `columns`, in place."""
-    if onto.shape[1]:
-        columns -= times(onto, scale_rows(onto, weights).T @ columns)
-    return columns
 
 
 def finish(
@@ -238,12 +232,9 @@ class NonlinearFit(RegressionFit):
         return replace(linear, equations=ResidualEquations(self, self.design.counts))
 
 
-def _solve(design: Design, family: Family, smoother: Smoother, start: Array, explore: bool) -> tuple[Array, Array]:
-    """nl()'s parameters, and the partialled columns at them: its slopes, `exog`, the residual."""
+def _solve(design: Design, weights: Array | None, smoother: Smoother, onto: Array, start: Array, explore: bool) -> tuple[Array, Array]:
+    """nl()'s parameters, and its partialled slopes and residual there. `onto` spans the linear terms."""
     assert design.nonlinear is not None
-    exog = smoother.residuals(design.exog) if design.names else design.exog
-    onto = exog.copy(order="F")
-    whiten(onto, family.weights, design.names, noise_floors(design.exog, family.weights))
 
     @lru_cache(maxsize=2)
     def partialled(key: bytes) -> Array:
@@ -251,40 +242,26 @@ def _solve(design: Design, family: Family, smoother: Smoother, start: Array, exp
 
     def residuals(own: Array) -> Array:
         columns = partialled(own.tobytes())
-        return project(columns.copy(order="F"), onto, family.weights) if design.names else columns
+        return columns - times(onto, scale_rows(onto, weights).T @ columns) if onto.size else columns
 
-    found = minimise(residuals, family.weights, design.nonlinear, start, explore)
-    columns = partialled(found.tobytes())
-    return found, side_by_side([columns[:, :-1], exog, columns[:, -1]])
-
-
-def pilot_bandwidths(design: Design) -> tuple[Array, ...]:
-    """A rule of thumb, which need only be good enough to start from."""
-    rules = (
-        2 * t.index.std(axis=0) * len(t.index) ** (-1 / (4 + len(t.variables))) / t.kernel.width
-        for t in design.smooths
-    )
-    return tuple(rule if t.bw is None else np.array(t.bw) for rule, t in zip(rules, design.smooths))
+    found = minimise(residuals, weights, design.nonlinear, start, explore)
+    return found, partialled(found.tobytes())
 
 
 def _pilot(design: Design) -> Array:
-    """Search widely, on a few thousand rows at most."""
+    """Search widely: on a few thousand rows at most, and with a series in place of the smooths."""
     assert design.nonlinear is not None
     rows, sample = len(design.endog), design
     if rows > 2 * _PILOT_ROWS:
         key = design.absorb[0] if design.absorb else np.arange(rows)
         sample = design.take(np.flatnonzero(key % (rows // _PILOT_ROWS) == 0))
-        varied = np.ptp(sample.exog, axis=0) > 0
-        varied |= np.ptp(design.exog, axis=0) == 0
-        names = tuple(name for name, kept in zip(design.names, varied) if kept)
-        sample = replace(sample, exog=sample.exog[:, varied], names=names)
+    weights = sample.total_weights
+    effects = Family((), weights, sample.nobs, sample.absorb).smoother((), len(sample.endog))
+    onto = effects.residuals(side_by_side([rough_series(sample), sample.exog]))
+    onto = times(onto, whitener(gram(onto, weights), 1e-10))
     try:
-        family, bws = sample.family(), pilot_bandwidths(sample)
-        smoother = family.binned(bws) if design.smooths else family.smoother(bws, len(sample.endog))
-        return _solve(sample, family, smoother, design.nonlinear.start, True)[0]
-    except (IdentificationError, ConvergenceError):
-        if sample is design:
-            raise
+        return _solve(sample, weights, effects, onto, design.nonlinear.start, True)[0]
+    except ConvergenceError:
         return design.nonlinear.start
 
 
@@ -299,7 +276,11 @@ def start_and_bandwidths(design: Design, family: Family, dependence: Dependence 
 def solve_nonlinear(design: Design, family: Family, selection: Selection, found: Array) -> NonlinearFit:
     assert design.nonlinear is not None
     smoother = family.smoother(selection.bws, len(design.endog))
-    found, columns = _solve(design, family, smoother, found, False)
+    exog = smoother.residuals(design.exog) if design.names else design.exog
+    onto = exog.copy(order="F")
+    whiten(onto, family.weights, design.names, noise_floors(design.exog, family.weights))
+    found, own = _solve(design, family.weights, smoother, onto, found, False)
+    columns = side_by_side([own[:, :-1], exog, own[:, -1]])
     sample = design.take(np.arange(0, len(columns), max(len(columns) // 500, 1)))
     raw = side_by_side([_linearised(sample, found)[:, :-1], sample.exog])
     floors = noise_floors(raw, np.ones(len(columns)) if family.weights is None else family.weights)

@@ -7,9 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from semimodels.arrays import Array
-from semimodels.estimators.curves import spread, unbiased_degree
+from semimodels.estimators.curves import spread, unbiased
 from semimodels.estimators.predictor import interpolation
 from semimodels.estimators.ratio_windows import Local, RatioWindows
+from semimodels.inference.covariance import Covariance
 from semimodels.inference.scores import Linearisation, Pieces, Sample, Scores
 from semimodels.smoothing.knots import choose_knots
 from semimodels.smoothing.windows import distinct
@@ -24,7 +25,7 @@ def lattice(windows: RatioWindows) -> Array:
         return values
     low, high = values[[len(values) // 200, -1 - len(values) // 200]]
     count = (8 if small else 3) * (high - low) / (windows.bw * windows.kernel.width)
-    return choose_knots(values, int(np.clip(count, 24 if small else 12, 200)))
+    return choose_knots(values, int(np.clip(count, 2 * windows.design.nobs**0.2 + 16, 200)))
 
 
 class RatioCurves:
@@ -59,16 +60,15 @@ class RatioCurves:
         )
         return Linearisation(np.append(self.values(fits, deriv), np.zeros(constants)), bread, scores)
 
-    def degree(self, deriv: int, corrected: bool) -> int:
-        term, z = self.windows.design.smooths[0], self.windows.rows.z
-        if corrected:
-            return unbiased_degree(term, np.array([self.windows.bw]), z[-1:] - z[0], deriv)
-        return max(term.degree, deriv)
+    def corrected(self, points: Array, plain: list[Local], deriv: int) -> list[Local]:
+        """The fits that allow for the smoothing bias of the `plain` ones."""
+        degree, (bw,) = unbiased(self.windows.design, 0, np.array([self.windows.bw]), deriv)
+        return plain if (degree, bw) == (plain[0].degree, self.windows.bw) else self.windows.fit_all(points, degree, bw)
 
     def _exact(self, points: Array, deriv: int) -> tuple[Array, Linearisation]:
-        plain, corrected = (self.degree(deriv, c) for c in (False, True))
-        fits = self.fitted if points is self._knots and not deriv else self.windows.fit_all(points, plain)
-        better = fits if corrected == plain else self.windows.fit_all(points, corrected)
+        degree = max(self.windows.design.smooths[0].degree, deriv)
+        fits = self.fitted if points is self._knots and not deriv else self.windows.fit_all(points, degree)
+        better = self.corrected(points, fits, deriv)
         return self.values(fits, deriv), self.linearise(better, deriv)
 
     @cached_property
@@ -77,7 +77,7 @@ class RatioCurves:
 
     @cached_property
     def fitted(self) -> list[Local]:
-        return self.windows.fit_all(self._knots, self.degree(0, False))
+        return self.windows.fit_all(self._knots, self.windows.design.smooths[0].degree)
 
     def knots(self, term: int) -> Sequence[Array]:
         return (self._knots,)
@@ -100,6 +100,9 @@ class RatioCurves:
             return values.reshape(len(points), -1), linear
         values, linear = self._exact(np.clip(points[:, 0], *self._knots[[0, -1]]), deriv)
         return values, linear.take(slice(values.size))
+
+    def overlap(self, term: int, covariance: Covariance) -> float:
+        return 0.0
 
     def joint(self, loads: Sequence[Array]) -> Linearisation:
         values, linear = self._table(0)

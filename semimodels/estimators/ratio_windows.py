@@ -64,12 +64,12 @@ class RatioWindows:
         each = ((z[rows] if self.counts is None else np.repeat(z[rows], np.minimum(self.counts[rows], 200).astype(int)), whole) for rows, whole in sets)
         return [(values, whole) for values, whole in each if len(values)]
 
-    def widths(self, points: Array, degree: int) -> Array:
+    def widths(self, points: Array, degree: int, bw: float) -> Array:
         """Bandwidths that give each window enough cases and controls."""
         size = len(self.names) * (degree + 1)
         demands = [(z, max(10, 2 * size) if whole else degree + 3) for z, whole in self._groups]
         demands += Windows.for_polynomial(self.rows.z, degree).demands
-        return widen(self.bw, Windows(demands).needed(points), self.kernel)
+        return widen(bw, Windows(demands).needed(points), self.kernel)
 
     def problem(self, point: float, width: float, degree: int) -> tuple[slice, CaseControl, Array]:
         """A window's rows, its dual likelihood in orthonormal columns, and their `basis`."""
@@ -130,10 +130,10 @@ class RatioWindows:
     def _values(self) -> Array:
         return np.unique(self.rows.z[np.linspace(0, len(self.status) - 1, 5000).astype(int)])
 
-    def fit_all(self, points: Array, degree: int) -> list[Local]:
+    def fit_all(self, points: Array, degree: int, bw: float | None = None) -> list[Local]:
         if not self.design.smooths:
             return [self.fit(0.5, np.inf, 0)]
-        widths = self.widths(points, degree)
+        widths = self.widths(points, degree, bw or self.bw)
         return [self.fit(point, width, degree) for point, width in zip(points, widths)]
 
     def restore(self, local: Local) -> tuple[slice, CaseControl, Array, Array]:
@@ -180,7 +180,7 @@ class RatioWindows:
         run, problem, basis, theta = self.restore(local)
         held, rows = problem, self.rows.order[run]
         if local.boundary:
-            problem = problem.barred(BARRIER)
+            problem = replace(problem, barrier=BARRIER)
         if profiled and local.free:
             problem = replace(problem, size=1)
         # Holding lam changes nothing for the slopes of a constant exponential model.

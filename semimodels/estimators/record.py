@@ -10,6 +10,7 @@ import numpy as np
 from semimodels.arrays import Array
 from semimodels.design.record import Design
 from semimodels.estimators.predictor import Predictor
+from semimodels.inference.covariance import Covariance
 from semimodels.inference.moments import Moments
 from semimodels.inference.scores import Linearisation, Scores
 from semimodels.smoothing.search import Selection
@@ -26,6 +27,9 @@ class Curves(Protocol):
 
     def average(self, term: int, loads: Array, deriv: int) -> tuple[Array, Linearisation]:
         """The same for `loads` (k, K q) times the values at the knots."""
+
+    def overlap(self, term: int, covariance: Covariance) -> float:
+        """The degrees of freedom that a term takes, on top of its own, from dependent rows."""
 
     def joint(self, loads: Sequence[Array]) -> Linearisation:
         """The chosen values at each term's knots, then the constant coefficients, all together.

@@ -113,7 +113,7 @@ class RegressionFit(Fit):
     def curves(self) -> LinearCurves:
         mean, slopes = self._mean_and_slopes()
         rest, bws = self.design.endog - mean, self.selection.bws
-        return LinearCurves(self.family, bws, rest, lambda: slopes, self.solution.basis, self.scores)
+        return LinearCurves(self.design, self.family, bws, rest, lambda: slopes, self.solution.basis, self.scores)
 
     @cached_property
     def predictor(self) -> Predictor:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from itertools import product
-from math import prod
+from functools import reduce
 
 import numpy as np
 from numpy.polynomial.chebyshev import chebvander
@@ -25,7 +25,17 @@ def ranks(z: Array, counts: Array | None) -> Array:
 def _products(tables: list[Array], low: int, high: int) -> list[Array]:
     """Products of one function from each axis's table, with total order from `low` to `high`."""
     orders = (o for o in product(range(high + 1), repeat=len(tables)) if low <= sum(o) <= high)
-    return [prod((t[j] for t, j in zip(tables, o)), start=np.ones(1)) for o in sorted(orders, key=sum)]
+    return [reduce(np.multiply, (t[j] for t, j in zip(tables, o))) for o in sorted(orders, key=sum)]
+
+
+def rough_series(design: Design) -> Array:
+    """A few columns that stand in for the smooth terms while start values are sought."""
+    out = [np.empty((len(design.endog), 0))]
+    for term in design.smooths:
+        order = int(np.clip(len(design.endog) ** (1 / 3) / len(term.variables), 1, 10))
+        cosines = [chebvander(np.cos(np.pi * ranks(z, design.counts)), order).T for z in term.index.T]
+        out += [term.index - term.index[0], *_products(cosines, 0, order)]
+    return side_by_side(out)
 
 
 def series_columns(

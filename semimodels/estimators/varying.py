@@ -8,7 +8,7 @@ import numpy as np
 from semimodels.arrays import Array, scale_rows, take, times
 from semimodels.design.record import Design
 from semimodels.emplike.equations import LinearEquations
-from semimodels.estimators.curves import unbiased_degree
+from semimodels.estimators.curves import unbiased
 from semimodels.estimators.local import Points, influence_grid, whitened, window
 from semimodels.estimators.profile import solve_linear
 from semimodels.estimators.record import Deletion
@@ -43,7 +43,7 @@ class VaryingFit(RegressionFit):
     def _local(self, points: Array, corrected: bool = False) -> list[Moments]:
         """The weighted least-squares problem in the window at each point."""
         term, bw, rows = self.design.smooths[self.term], self.selection.bws[self.term], self._rows
-        degree = unbiased_degree(term, bw, rows.z[-1:] - rows.z[0]) if corrected else term.degree
+        degree, bw = unbiased(self.design, self.term, bw) if corrected else (term.degree, bw)
         widths = widen(bw[0], rows.windows(degree).needed(points), term.kernel)
         return [self._window(point, width, degree) for point, width in zip(points, widths)]
 

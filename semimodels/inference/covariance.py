@@ -66,7 +66,7 @@ class Covariance:
     groups: tuple[Array, ...] = ()  # one or two sets of cluster codes
     lags: Array | None = None  # HAC weights of lags 1, 2, ...
     use_correction: bool = True
-    df_correction: bool = True
+    own_df: float | None = None  # for t and F, in place of the residual degrees of freedom
 
     @property
     def dependent(self) -> bool:
@@ -77,7 +77,7 @@ class Covariance:
         return tuple(int(codes.max()) + 1 for codes in self.groups)
 
     def df(self, df_resid: float) -> float:
-        return min(self.clusters) - 1.0 if self.groups and self.df_correction else df_resid
+        return df_resid if self.own_df is None else self.own_df
 
     def _partitions(self) -> Iterator[tuple[int, Array]]:
         """Signed sets of clusters: two-way is one way, plus the other, minus their overlap."""

@@ -26,6 +26,7 @@ from semimodels.exceptions import (
     SpecificationError,
     check_choice,
     check_count,
+    check_level,
 )
 from semimodels.inference.covariance import Covariance, simultaneous_level
 from semimodels.inference.specification import SmoothTest, score_test
@@ -108,14 +109,21 @@ class CurveResults(EmpiricalResults):
         """`COLUMNS` for each point and each of a term's curves: (m, q, 4)."""
         covariance, spec = self._settings.covariance, self._fit.design.smooths[term]
         check_choice("deriv", deriv, (0, 1, 2) if len(spec.variables) == 1 else (0,))
-        out, critical = [], np.full(spec.columns, self._critical(alpha))
+        check_level("alpha", alpha)
+        # Each variance rests on one window's rows, and on fewer still if those are dependent. A
+        # curve also absorbs the slow part of dependent errors, which the residuals then lack.
+        overlap = self._fit.curves.overlap(term, covariance) / self.nobs
+        window = spec.columns / (max(self.df_smooth, 1) / self.nobs + overlap)
+        inflation = 1 / np.sqrt(max(1 - 1.25 * overlap, 0.3))
+        pointwise = -special.stdtrit(min(self._df, 3 * window) if overlap else self._df, alpha / 2)
+        out, critical = [], np.full(spec.columns, pointwise)
         for part in np.array_split(points, -(-len(points) // MAX_BAND_POINTS)):
             estimate, linear = self._fit.curves.at(term, part, deriv)
-            errors, centre = (v.reshape(estimate.shape) for v in (covariance.errors(linear), linear.centre))
+            errors, centre = (v.reshape(estimate.shape) for v in (inflation * covariance.errors(linear), linear.centre))
             for k in range(spec.columns if simultaneous else 0):
                 own = covariance.of(linear.take(slice(k, None, spec.columns)))
                 tail = special.ndtr(-simultaneous_level(own, alpha))
-                critical[k] = max(critical[k], self._critical(2 * tail))
+                critical[k] = max(critical[k], -special.stdtrit(min(self._df, 1.3 * window), tail))
             out.append(np.stack([estimate, errors, centre - critical * errors, centre + critical * errors], 2))
         return np.concatenate(out)
 

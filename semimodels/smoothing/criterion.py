@@ -39,6 +39,7 @@ class Criterion:
         # Sampling weights and dependence make each degree of freedom fit more of the noise.
         self.inflation = 1.0
         self.excess: Array | None = None
+        self._least, self._most = np.full(len(self.total) - 1, np.inf), np.zeros(len(self.total) - 1)
 
     def learn_noise(self, bws: Bandwidths, counts: Array | None, dependence: Dependence | None) -> None:
         """Estimate what weights and dependence cost, from the residuals at `bws`."""
@@ -75,9 +76,27 @@ class Criterion:
         explained = curves.transpose(0, 2, 1) @ (self.sums - half)
         return self.total - explained - explained.transpose(0, 2, 1)
 
+    def _confounding(self, rows: Array) -> Array:
+        """A penalty on bandwidths too wide for a regressor that is mostly a curve in the index.
+
+        Such a regressor can stand in for the response's curve, so the criterion would not
+        notice the bias that its coefficient takes on. `rows` holds the smoother's trace, and
+        then what it and the other regressors leave of each regressor's sum of squares.
+        """
+        free, left = np.maximum(1 - rows[:, :1] / self.nobs, 1e-9), rows[:, 1:]
+        variance = left / np.maximum(1.25 * free - 0.25, free**2)
+        self._least = np.minimum(self._least, (left / free**2).min(axis=0))
+        self._most = np.maximum(self._most, variance.max(axis=0))
+        allowed = np.interp(1 - self._least / self._most, [0.45, 0.6, 0.9], [0.45, 0.15, 0.08])
+        return 10 * np.maximum(1 - self._least / variance - allowed, 0).max(axis=1, initial=0)
+
     def _value(self, curves: Array, trace: Array, excess: Array | float) -> Array:
+        """For each bandwidth: the criterion, then the `rows` of `_confounding`."""
         n, floor = self.nobs, 1e-13 * self.total[-1, -1] + 1e-300
-        left = _regress(self._left(curves))[1]
+        grams = self._left(curves)
+        left = _regress(grams)[1]
+        ridge = np.diag(1e-11 * self.total.diagonal()[:-1] + 1e-300)
+        own = 1 / np.abs(np.linalg.inv(grams[:, :-1, :-1] + ridge).diagonal(0, 1, 2))
         fit = np.log(np.maximum(left, floor) / n)
         df = trace * self.inflation + np.maximum(excess, 0) + len(self.total) - 1
         with np.errstate(all="ignore"):
@@ -87,7 +106,7 @@ class Criterion:
                 value = fit - 2 * np.log1p(-df / n)
             else:
                 value = np.where(df < n - 2, fit + 1 + 2 * (df + 1) / (n - df - 2), np.inf)
-        return np.where(np.isfinite(value) & (trace > 0), value, np.inf)
+        return np.column_stack([np.where(np.isfinite(value) & (trace > 0), value, np.inf), trace, own])
 
     def scorer(self, term: int, bws: Bandwidths) -> Scorer:
         """The criterion as a function of one term's bandwidths, with the others held."""
@@ -119,6 +138,7 @@ class Criterion:
         def scorer(candidates: Array) -> Array:
             step = max(400_000 // cost, 1)
             batches = (candidates[j : j + step] for j in range(0, len(candidates), step))
-            return np.concatenate([score(BinnedSmoother(lattice, batch)) for batch in batches])
+            found = np.concatenate([score(BinnedSmoother(lattice, batch)) for batch in batches])
+            return found[:, 0] + self._confounding(found[:, 1:])
 
         return scorer

@@ -59,10 +59,10 @@ def coefficient(res, name, truth, tag=""):
     }
 
 
-def band(res, term, points, curve):
+def band(res, term, points, curve, grid=None):
     """Pointwise coverage at `points`, and simultaneous coverage between the outer two."""
     frame = res.smooth_frame(term, points)
-    grid = np.linspace(points[0], points[-1], 30)
+    grid = np.linspace(points[0], points[-1], 30) if grid is None else grid
     joint = res.smooth_frame(term, grid, simultaneous=True)
     return {
         "cover curve": inside(frame[["ci_lower", "ci_upper"]], curve(np.asarray(points))).mean(),

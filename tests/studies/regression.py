@@ -42,11 +42,12 @@ def standard(rng, n, errors="heteroskedastic", index="uniform", curve=wave, mean
 def plain(rng, curve=wave, **settings):
     data = standard(rng, curve=curve, **settings)
     res = sem.PartiallyLinear.from_formula(FIVE, data).fit()
+    grid = np.quantile(data["z"], np.linspace(0.1, 0.9, 33), method="nearest")
     return {
         **coefficient(res, "x1", 1),
         "cover region, 2": res.el_test([1, 1], [0, 1]).pvalue > 0.05,
         "cover region, 5": res.el_test(np.ones(5)).pvalue > 0.05,
-        **band(res, None, np.quantile(data["z"], [0.1, 0.3, 0.5, 0.7, 0.9], method="nearest"), curve),
+        **band(res, None, grid[::8], curve, np.unique(grid)),
     }
 
 
