@@ -39,12 +39,15 @@ class Observed:
             columns[name] = pd.Series(pd.Index(levels).take(values.astype(int)) if levels else values)
         return self.encoder.mean(columns, len(rows))
 
+    def take(self, rows: Array) -> "Observed":
+        columns = {name: column.iloc[rows] for name, column in self.columns.items()}
+        return replace(self, design=self.design.take(rows), features=self.features[rows], columns=columns)
+
     def without(self, rows: Array) -> tuple["Observed", Array]:
         """What `Design.without` leaves, and the positions of those rows."""
         design, kept = self.design.without(rows), np.arange(len(self.features))
         kept = kept if len(design.endog) == len(kept) else np.delete(kept, rows)
-        columns = {name: column.iloc[kept] for name, column in self.columns.items()}
-        return replace(self, design=design, features=self.features[kept], columns=columns), kept
+        return replace(self.take(kept), design=design), kept
 
 
 @dataclass(frozen=True)

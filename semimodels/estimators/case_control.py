@@ -15,7 +15,6 @@ from semimodels.emplike.equations import Equations
 from semimodels.estimators.links import Link
 from semimodels.exceptions import ConvergenceError
 
-
 BARRIER = 1e-6
 
 

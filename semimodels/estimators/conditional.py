@@ -9,7 +9,8 @@ from semimodels.arrays import Array, Matrix, scale_rows
 from semimodels.estimators.sieve import Bases, Regression, Scoring, Sieve
 from semimodels.linalg import cross
 
-PENALTY = 5.0
+_PENALTY = 7.5  # the score statistic that admits a term; the correction mops up what is missed
+_REACH = 1.5  # scales
 
 
 def quadrature(values: Array, mass: Array, count: int) -> tuple[Array, Array]:
@@ -57,6 +58,7 @@ class Continuous:
     nodes: Array
     weights: Array
     domain: tuple[float, float]
+    seen: tuple[float, float]  # the range of the fitted values of x, or of log x
 
     @classmethod
     def fit(cls, sieve: Sieve, x: Array, count: int) -> "Continuous":
@@ -64,8 +66,8 @@ class Continuous:
         nobs = mass.sum()
 
         def first(y: Array) -> tuple[Regression, float]:
-            found = sieve.grow(linear, _gaussian(y, ones), 0 * y, 1, PENALTY)
-            return found, nobs * np.log(mass @ (y - found.index) ** 2 + 1e-20 * y.var()) + PENALTY * len(found.terms)
+            found = sieve.grow(linear, _gaussian(y, ones), 0 * y, 1, _PENALTY)
+            return found, nobs * np.log(mass @ (y - found.index) ** 2 + 1e-20 * y.var()) + _PENALTY * len(found.terms)
 
         (mean, deviance), y, logged = first(x), x, False
         if x.min() > 0 and x.max() > 3 * x.min():
@@ -76,10 +78,10 @@ class Continuous:
             squares = (y - mean.index) ** 2 / np.maximum(1 - mean.leverage / np.maximum(mass, 1), 0.05)
             squares += 1e-3 * (mass @ squares / nobs) + 1e-20 * y.var()
             level = np.full(len(y), np.log(mass @ squares / nobs))
-            variance = sieve.grow([()], _gamma(squares), level, 12, PENALTY + 2, 3)
+            variance = sieve.grow([()], _gamma(squares), level, 12, _PENALTY, 3)
             if final or len(variance.terms) == 1:
                 break
-            mean = sieve.grow(linear, _gaussian(y, np.exp(-variance.index)), 0 * y, 1, PENALTY)
+            mean = sieve.grow(linear, _gaussian(y, np.exp(-variance.index)), 0 * y, 1, _PENALTY)
         errors = (y - mean.index) * np.exp(-variance.index / 2)
         if (spread := np.sqrt(mass @ errors**2 / nobs)) < 1e-2:  # an exact surrogate
             errors, spread = np.resize([-1.0, 1.0], len(y)), 1.0
@@ -87,7 +89,7 @@ class Continuous:
         low = x.min() / 2 if x.min() >= 0 else -np.inf  # so that log(x) and the like stay defined
         high = (1 + x.max()) / 2 if x.min() >= 0 and x.max() <= 1 else np.inf
         inflation = spread * np.sqrt(nobs / (nobs - len(mean.terms)))
-        return cls(sieve.bases, logged, mean, variance, inflation, errors, mass / nobs, *quadrature(errors, mass, count), (low, high))
+        return cls(sieve.bases, logged, mean, variance, inflation, errors, mass / nobs, *quadrature(errors, mass, count), (low, high), (y.min(), y.max()))
 
     @property
     def leverage(self) -> Array:
@@ -106,7 +108,15 @@ class Continuous:
     def draw(self, inputs: Array) -> tuple[Array, Array]:
         """The values (rows, nodes) that x takes, and their probabilities."""
         location, _, scale = self._at(inputs)
-        values = (self.mean.coefficients @ location)[:, None] + scale[:, None] * self.nodes
+        mean, scale = (self.mean.coefficients @ location)[:, None], scale[:, None]
+        # A long tail seen where the scale is small must not carry rows where it is large far
+        # beyond anything observed. The mean is kept.
+        low, high = np.minimum(self.seen[0] - mean, -_REACH * scale), np.maximum(self.seen[1] - mean, _REACH * scale)
+        errors = scale * self.nodes
+        for _ in range(3):
+            errors = np.clip(errors, low, high)
+            errors -= (errors @ self.weights)[:, None]
+        values = mean + errors
         values = np.clip(np.exp(values) if self.logged else values, *self.domain)
         return values, np.broadcast_to(self.weights, values.shape)
 
@@ -140,7 +150,7 @@ class Discrete:
             # A trace of the other outcome in each row keeps the fit finite under separation.
             status += min(0.05 * len(linear) / mass.sum(), 0.1) * (share - status)
             start = np.full(len(rows), special.logit(share))
-            steps.append(own.grow(linear, _logistic(status), start, 30, PENALTY + 2, 3, 1.0))
+            steps.append(own.grow(linear, _logistic(status), start, 30, _PENALTY, 3, 1.0))
         return cls(sieve.bases, steps, reached)
 
     @property

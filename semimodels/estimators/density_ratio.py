@@ -50,7 +50,7 @@ def _profile(windows: RatioWindows, values: Array) -> tuple[Constants, Array]:
         x[j] += windows.combine(along[:-1])
         drift[j] = along[-1]
 
-    valid = link(index) > 1e-3 * (not link.exponential)  # interpolation can overstep the bound
+    valid = link(index) >= 0 if link.exponential else link.slack(index)[0] > 0.1  # interpolation can overstep the bound
     weights, index = scale_rows(1.0 * valid, windows.weights), np.where(valid, index, 0)
     found, mass = terms(link, index, windows.status, lam, True), scale_rows(weights, windows.counts)
     scores = (x * found.eta + drift * found.lam) * weights
@@ -61,7 +61,7 @@ def _profile(windows: RatioWindows, values: Array) -> tuple[Constants, Array]:
         white = whitener(gram(x.T, mass * found.information))
     effects = white @ white.T @ scores
     columns, basis = whitened(x, mass, 0, False)
-    problem = CaseControl(columns, windows.status, weights, link, lam, index, windows.counts)
+    problem = CaseControl(columns, windows.status, weights, link, lam, index, windows.counts, 0, windows.barrier)
     return Constants(values, effects, problem, basis), scale_rows(effects.T, windows.counts).sum(axis=0)
 
 
@@ -93,6 +93,11 @@ class RatioFit(Fit):
     fits: list[Local]  # at the points
     constants: Constants | None
     leverage: Array  # (n,)
+
+    @property
+    def informative(self) -> float:
+        cases = scale_rows(self.design.endog, self.design.counts).sum()
+        return float(2 * min(cases, self.design.nobs - cases))
 
     @cached_property
     def windows(self) -> RatioWindows:

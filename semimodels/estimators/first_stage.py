@@ -52,6 +52,12 @@ def averaged(design: Design, exog: Array, trials: Array, weights: Matrix) -> Des
     return replace(design, exog=exog, nonlinear=term)
 
 
+def _true_mean(design: Design, coefficients: Array, exog: Array, data: Array) -> Array:
+    size = len(coefficients) - exog.shape[1]
+    out = exog @ coefficients[size:]
+    return out if design.nonlinear is None else out + design.nonlinear.function(coefficients[:size], data)
+
+
 def _check_size(count: float, remedy: str) -> None:
     if count > MAX_TRIALS:
         raise SizeError(f"the first stage needs {count:,.0f} trial rows and the limit is {MAX_TRIALS:,}; {remedy}")
@@ -75,8 +81,7 @@ def _sieve(samples: TwoSamples, inputs: Array, seeds: tuple[int, ...]) -> Sieve:
     if any(design.counts is not None for design in designs):
         each = [np.ones(len(d.endog)) if d.counts is None else d.counts for d in designs]
         counts = np.concatenate([each[0][::stride], each[1]])
-    pooled = [(z, counts) for z in shared.T] + [(z, designs[1].counts) for z in inputs.T[shared.shape[1] :]]
-    bases = Bases(inputs, pooled, designs[1].counts)
+    bases = Bases(inputs, designs[1].counts, shared, counts, seeds)
     return Sieve(bases, bases(inputs), _masses(designs[1]), seeds)
 
 
@@ -150,12 +155,21 @@ class Adaptive:
         weights = sparse.csr_array((flat, positions[:-1], positions[::leaves].copy()))
         return averaged(rows.design, exog, np.concatenate(trials, axis=1).T, weights)
 
+    def variance(self, rows: Observed, coefficients: Array) -> Array:
+        """The variance of the true mean, given what each row has."""
+        out = np.empty(len(rows.features))
+        for part, _, reach, columns, data in self._trees(rows):
+            values = _true_mean(rows.design, coefficients, columns, data).reshape(part.stop - part.start, -1)
+            chances = reach.reshape(values.shape)
+            values = values - np.einsum("im,im->i", values, chances)[:, None]
+            out[part] = np.einsum("im,im,im->i", values, values, chances)
+        return out
+
     def effects(self, rows: Observed, coefficients: Array, loads: Matrix) -> Array:
         """Each validation row's first-order effect on loads' G, where G is the averaged mean."""
-        out, term = np.zeros((len(self.leverage), loads.shape[1])), rows.design.nonlinear
-        size = len(term.names) if term else 0
+        out = np.zeros((len(self.leverage), loads.shape[1]))
         for part, stages, _, columns, data in self._trees(rows):
-            values = columns @ coefficients[size:] + (term.function(coefficients[:size], data) if term else 0)
+            values = _true_mean(rows.design, coefficients, columns, data)
             for model, (inputs, reach, chances) in zip(self.models[::-1], stages[::-1]):
                 values, own = values.reshape(chances.shape), loads[part]
                 if len(inputs) > own.shape[0]:
@@ -173,7 +187,7 @@ class Published:
         nobs = self.known.design.nobs
         self.bw = 0.2 * nobs**-0.2 if bw is None else bw
         self.floor = 0.1 * nobs ** (-1 / 42) if floor is None else floor
-        self.leverage, self.size = np.zeros(len(samples.truth)), 1
+        self.size = 1
 
     def weights(self, rows: Observed) -> Matrix:
         known, points = self.known.features / self.bw, rows.features / self.bw

@@ -6,36 +6,32 @@ from functools import cached_property
 
 import numpy as np
 
-from semimodels.arrays import Array, Matrix, scale_rows, side_by_side, take, times
+from semimodels.arrays import Array, Matrix, product, scale_rows, take
 from semimodels.design.record import Design
 from semimodels.design.validation import TwoSamples
+from semimodels.estimators.correction import Corrected, Discrepancy, Weighting, correct, weigh
 from semimodels.estimators.first_stage import Adaptive, Published, check_strength
 from semimodels.estimators.nonlinear import (
-    NonlinearFit,
     ResidualEquations,
     check_interior,
+    choose_bandwidths,
     fit_nonlinear,
+    RoughFit,
     solve_nonlinear,
-    start_and_bandwidths,
 )
-from semimodels.estimators.predictor import interpolation, mean_and_slopes
-from semimodels.estimators.profile import LinearFit, fit_linear, solve_given
+from semimodels.estimators.predictor import mean_and_slopes
+from semimodels.estimators.profile import fit_linear, solve_given
 from semimodels.estimators.record import Deletion
 from semimodels.estimators.regression import RegressionFit, per_copy, regression_fields
-from semimodels.estimators.solve import Solution, least_squares
 from semimodels.estimators.stacking import BlockFamily, join_optional, stack
-from semimodels.exceptions import ConvergenceError, SemimodelsError
+from semimodels.exceptions import SemimodelsError
 from semimodels.inference.moments import Moments
 from semimodels.inference.scores import Sample, Scores
-from semimodels.linalg import cross, gram, quadratic_form, whitener
-from semimodels.smoothing.additive import Backfit
+from semimodels.linalg import cross
 from semimodels.smoothing.criterion import Dependence
 from semimodels.smoothing.family import Family
 from semimodels.smoothing.kernels import Kernel
-from semimodels.smoothing.search import Selection, select
 from semimodels.smoothing.span import Span
-
-TRUST = 1000.0
 
 
 @dataclass(frozen=True)
@@ -49,43 +45,6 @@ class Recipe:
     use_response: bool
 
 
-@dataclass(frozen=True)
-class Check:
-    """The first stage held against the validation rows, along the direction that moves the fit."""
-
-    slopes: Array  # (n, p) the whitened, partialled slopes of the averaged mean, times weights
-    errors: Array  # (n,) the true mean less the averaged one
-    inverse: Array  # (p, p) of the slopes' Gram matrix
-
-
-class Checker:
-    def __init__(self, samples: TwoSamples, stage: Adaptive | Published, family: Family, selection: Selection) -> None:
-        self.known, self.fitted = samples.validation.design, stage.average(samples.validation)
-        self.family, self.bws, self.published = family, selection.bws, isinstance(stage, Published)
-
-    def _smooth(self, slopes: Array) -> Array | float:
-        """The primary rows' smooths of `slopes`, at the validation rows."""
-        if self.published and self.family.exact:
-            smoother, points = self.family.smoother(self.bws, len(slopes)), self.known.smooths[0].index
-            return side_by_side([smoother.curve(column)(points) for column in slopes.T])  # type: ignore[attr-defined]
-        if not self.bws:
-            return 0.0
-        found = self._binned.coefficients(slopes)
-        each = zip(self._binned.span.bases, self._binned.span.parts, self.known.smooths)
-        return sum(interpolation(basis.knots, term.index).combine(found[part]) for basis, part, term in each)
-
-    @cached_property
-    def _binned(self) -> Backfit:
-        return self.family.binned(self.bws)
-
-    def __call__(self, coefficients: Array, primary_slopes: Array, basis: Array) -> Check:
-        fitted, slopes = mean_and_slopes(self.fitted, coefficients)
-        own, weights = times(slopes - self._smooth(primary_slopes), basis), self.known.total_weights
-        white = whitener(gram(own, weights), 1e-10)
-        errors = mean_and_slopes(self.known, coefficients)[0] - fitted
-        return Check(scale_rows(own, weights), errors, white @ white.T)
-
-
 @dataclass(frozen=True, kw_only=True)
 class MismeasuredFit(RegressionFit):
     """The inherited fields are the primary rows'; `joint` adds any validation responses."""
@@ -93,10 +52,13 @@ class MismeasuredFit(RegressionFit):
     samples: TwoSamples
     recipe: Recipe
     stage: Adaptive | Published
-    joint: LinearFit | NonlinearFit
-    correction: float  # the share of the first stage's observed error that was taken out
-    misfit: Array  # (n, p) each validation row's effect on that error, as coefficients of q
+    weighting: Weighting | None
+    corrected: Corrected
     outside: int  # primary rows beyond the validation rows' range
+
+    @property
+    def joint(self) -> RegressionFit:
+        return self.corrected.joint
 
     @property
     def rows(self) -> int:
@@ -111,20 +73,36 @@ class MismeasuredFit(RegressionFit):
     def df_inference(self) -> float:
         return min(self.df_resid, self.samples.validation.design.nobs - self.stage.size)
 
+    @property
+    def bread(self) -> Array:
+        return self.corrected.bread
+
+    @cached_property
+    def ssr(self) -> float:
+        """Under the user's weights, and not the estimator's own."""
+        return float(scale_rows(self.solution.resid, self.samples.primary.design.total_weights) @ self.solution.resid)
+
+    def _sample(self, columns: Array, resid: Array, leverage: Array | None) -> Sample:
+        sample, found = super()._sample(columns, resid, leverage), self.weighting
+        if found is None:
+            return sample
+        return replace(sample, variance=(found.noise + found.spread) * found.primary * self.design.weights)
+
     def _effects(self, loads: Matrix) -> Array:
         """Each validation row's effect, through the first stage, on loads' times the residuals."""
         loads = scale_rows(loads, self.family.weights)
         out = self.stage.effects(self.samples.primary, self.params, loads)
-        return -out - self.correction * self.misfit @ cross(self.solution.columns, loads)
+        return -out if self.weighting is None else -out - self.corrected.misfit @ cross(self.solution.columns, loads)
 
     @cached_property
     def _first(self) -> Array:
         """`_effects` on the coefficients' own equations."""
-        return -self.misfit if isinstance(self.stage, Published) else self._effects(self.solution.columns)
+        return -self.corrected.misfit if isinstance(self.stage, Published) else self._effects(self.solution.columns)
 
     def _first_sample(self, effects: Array) -> Sample:
         counts, first = self.samples.validation.design.counts, len(self.design.endog)
-        leverage = np.minimum(per_copy(self.stage.leverage, counts), 0.8)
+        # The two regressions' leverages overlap, and their sum can pass one; this stays below it.
+        leverage = 1 - 1 / (1 + 1.3 * per_copy(self.corrected.leverage, counts))
         return Sample(per_copy(effects, counts), np.ones(len(effects)), leverage, counts, first=first)
 
     def scores(self, span: Span | None = None) -> Scores:
@@ -204,18 +182,13 @@ class MismeasuredFit(RegressionFit):
         return fit_mismeasured(samples, self.recipe)
 
 
-def _least_squares(samples: TwoSamples, design: Design, stage: Adaptive | Published, use_response: bool, dependence: Dependence | None) -> tuple[Family, LinearFit | NonlinearFit]:
+def _least_squares(design: Design, known: Design | None, width: float | None, start: Array, dependence: Dependence | None) -> tuple[Family, RegressionFit]:
+    """The primary rows' smoothers, and the fit of those rows with any `known` ones."""
     family = own = design.family()
-    if design.nonlinear is None:
-        start, selection = np.empty(0), select(family, side_by_side([design.exog, design.endog]), design.counts, dependence)
-    else:
-        start, selection = start_and_bandwidths(design, family, dependence)
-    if use_response:
-        known = samples.validation.design
-        widths = tuple(
-            np.full(len(bw), stage.bw) if isinstance(stage, Published) else bw * (design.nobs / known.nobs) ** (1 / (4 + len(bw)))
-            for bw in selection.bws
-        )
+    selection = choose_bandwidths(design, family, start, dependence)
+    if known is not None:
+        ratio = design.nobs / known.nobs
+        widths = tuple(bw * ratio ** (1 / (4 + len(bw))) if width is None else np.full(len(bw), width) for bw in selection.bws)
         design = stack(design, known)
         own = BlockFamily(design, family, known, widths)
     if design.nonlinear is not None:
@@ -223,72 +196,48 @@ def _least_squares(samples: TwoSamples, design: Design, stage: Adaptive | Publis
     return family, solve_given(design, own, selection)
 
 
-def _moved(joint: LinearFit | NonlinearFit, coefficients: Array) -> tuple[Solution, Array, Array]:
-    """The fit's record at other coefficients, its least-squares step, and the raw slopes."""
-    design = joint.design
-    mean, slopes = mean_and_slopes(design, coefficients)
-    left = joint.smoother.residuals(side_by_side([slopes, design.endog - mean]))
-    found = least_squares(left[:, :-1], left[:, -1], joint.family.weights, joint.names)
-    return replace(found, coefficients=coefficients, resid=left[:, -1]), found.coefficients, slopes
-
-
-def _share(check: Check, misfit: Array, counts: Array | None, nobs: float) -> float:
-    """How much of the first stage's observed error to take out.
-
-    Taking it all out is consistent whatever the first stage, but noisy. So the share grows with
-    the validation sample, and with the evidence that the error is real.
-    """
-    rows = per_copy(misfit, counts)
-    statistic = quadratic_form(check.errors @ check.slopes, gram(rows, counts))
-    evidence = 1 - (misfit.shape[1] + 2) / statistic if statistic > 0 else 0.0
-    return max(nobs / (nobs + TRUST), evidence)
+def _outside(samples: TwoSamples) -> tuple[int, tuple[str, ...]]:
+    """How many primary rows lie beyond the validation rows, and a warning if chance cannot say why."""
+    primary, known = samples.primary, samples.validation.features
+    beyond = ((primary.features < known.min(axis=0)) | (primary.features > known.max(axis=0))).any(axis=1)
+    count = int(scale_rows(1.0 * beyond, primary.design.counts).sum())
+    share = count / primary.design.nobs
+    message = f"{share:.0%} of the primary rows lie beyond the validation sample's range, where the first stage is extrapolated."
+    return count, (message,) * (share > 0.1 + 6 * known.shape[1] / samples.validation.design.nobs)
 
 
 def fit_mismeasured(samples: TwoSamples, recipe: Recipe, dependence: Dependence | None = None) -> MismeasuredFit:
-    remarks, known = check_strength(samples), samples.validation.design
-    published = recipe.first_stage == "kernel"
-    stage = Published(samples, recipe.kernel, recipe.bw, recipe.floor) if published else Adaptive(samples)
+    remarks, known, weighting = check_strength(samples), samples.validation.design, None
+    stage = Adaptive(samples) if recipe.first_stage == "adaptive" else Published(samples, recipe.kernel, recipe.bw, recipe.floor)
     design = stage.average(samples.primary)
-    if isinstance(stage, Published):
-        empty = np.mean(stage.weights(samples.primary).sum(axis=1) == 0)
-        remarks += (f"The kernel first stage reaches no validation row from {empty:.1%} of the primary rows, which biases it.",) * bool(empty)
-    family, joint = _least_squares(samples, design, stage, recipe.use_response, dependence)
-    first, checker = len(design.endog), Checker(samples, stage, family, joint.selection)
+    if isinstance(stage, Adaptive):
+        weighting, rough = weigh(samples, stage, design)
+        design = replace(design, weights=product(design.weights, weighting.primary))
+    else:
+        rough = RoughFit(design)()[0]
+    start, width = rough[: len(rough) - len(design.names)], getattr(stage, "bw", None)
+    family, joint = _least_squares(design, known if recipe.use_response else None, width, start, dependence)
     if design.nonlinear is not None and joint.design.nonlinear is not None:  # share one table
         design = replace(design, nonlinear=replace(joint.design.nonlinear, data=design.nonlinear.data))
 
-    solution, step, slopes = joint.solution, 0 * joint.params, mean_and_slopes(joint.design, joint.params)[1]
-    share = None
-    for _ in range(25):
-        check = checker(solution.coefficients, slopes[:first], solution.basis)
-        misfit = scale_rows(check.slopes, check.errors)
-        if published:
-            mass = [d.nobs if d.total_weights is None else d.total_weights.sum() for d in (design, known)]
-            share, misfit = 0.0, misfit * mass[0] / mass[1]
-            break
-        misfit = misfit - stage.effects(samples.validation, solution.coefficients, check.slopes)
-        if share is None:
-            share = 0.0 if getattr(joint, "bound", ()) else _share(check, misfit, known.counts, known.nobs)
-        misfit, reach = misfit @ check.inverse, gram(solution.columns[:first], family.weights)
-        step = step - share * solution.basis @ reach @ check.inverse @ (check.errors @ check.slopes)
-        noise = np.sqrt(joint.scale + np.square(check.errors).mean() * first / known.nobs)
-        if (np.abs(step) <= 2e-3 * noise * np.linalg.norm(solution.basis, axis=1)).all():
-            break
-        solution, step, slopes = _moved(joint, solution.coefficients + step)
+    first = len(design.endog)
+    discrepancy = Discrepancy(known, stage.average(samples.validation), family, joint.selection.bws, weighting is None)
+    if isinstance(stage, Adaptive) and weighting is not None:
+        found = correct(joint, samples, stage, discrepancy, weighting.validation)
     else:
-        raise ConvergenceError("the correction for the first stage's error did not settle; the surrogate may be too weak")
+        assert isinstance(stage, Published)
+        own, errors, _ = discrepancy(joint.params, mean_and_slopes(design, joint.params)[1])
+        mass = [d.nobs if d.total_weights is None else d.total_weights.sum() for d in (design, known)]
+        misfit = scale_rows(own @ joint.solution.basis, scale_rows(errors, known.total_weights))
+        found = Corrected(joint, misfit * mass[0] / mass[1], joint.solution.basis, 0 * errors)
+        if empty := np.mean(stage.weights(samples.primary).sum(axis=1) == 0):
+            remarks += (f"The kernel first stage reaches no validation row from {empty:.1%} of the primary rows, which biases it.",)
 
-    smoother = joint.smoother
-    joint = replace(joint, params=solution.coefficients, solution=solution)
-    joint.__dict__["smoother"] = smoother
-    own = replace(solution, columns=solution.columns[:first], resid=solution.resid[:first])
-    fields = regression_fields(design, family, joint.selection, getattr(smoother, "first", smoother), own)
-    features = samples.validation.features
-    beyond = (samples.primary.features < features.min(axis=0)) | (samples.primary.features > features.max(axis=0))
-    outside = int(scale_rows(1.0 * beyond.any(axis=1), design.counts).sum())
-    if outside > design.nobs * (0.1 + 6 * features.shape[1] / known.nobs):
-        remarks += (f"{outside / design.nobs:.0%} of the primary rows lie beyond the validation sample's range, where the first stage is extrapolated.",)
+    solution = found.joint.solution
+    solution = replace(solution, columns=solution.columns[:first], resid=solution.resid[:first])
+    fields = regression_fields(design, family, joint.selection, getattr(joint.smoother, "first", joint.smoother), solution)
+    outside, beyond = _outside(samples)
     return MismeasuredFit(
-        **fields | {"warnings": joint.warnings + remarks},
-        samples=samples, recipe=recipe, stage=stage, joint=joint, correction=share, misfit=misfit, outside=outside,
+        **fields | {"warnings": joint.warnings + remarks + beyond},
+        samples=samples, recipe=recipe, stage=stage, weighting=weighting, corrected=found, outside=outside,
     )

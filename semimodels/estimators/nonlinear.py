@@ -8,16 +8,16 @@ from functools import lru_cache
 import numpy as np
 from scipy import optimize
 
-from semimodels.arrays import Array, scale_rows, side_by_side, times
+from semimodels.arrays import Array, product, scale_rows, side_by_side, times
 from semimodels.design.record import Design, NonlinearTerm
 from semimodels.emplike.equations import Equations, Expansion
 from semimodels.estimators.predictor import mean_and_slopes
 from semimodels.estimators.regression import RegressionFit, regression_fields, root_weights
+from semimodels.estimators.series import rough_series
 from semimodels.estimators.solve import Solution, least_squares, noise_floors, whiten
 from semimodels.exceptions import ConvergenceError, IdentificationError, SpecificationError
 from semimodels.inference.moments import Moments
 from semimodels.linalg import gram, triangle, whitener
-from semimodels.estimators.series import rough_series
 from semimodels.smoothing.criterion import Dependence
 from semimodels.smoothing.family import Family, Smoother
 from semimodels.smoothing.search import Selection, fixed_bandwidths, select
@@ -28,7 +28,7 @@ _PILOT_ROWS = 5_000
 _RESTARTS = 12
 
 
-def _descend(residuals: Residuals, weights: Array | None, start: Array, bounds: Array | None, effort: int = 400) -> tuple[Array, float, bool]:
+def _descend(residuals: Residuals, weights: Array | None, start: Array, bounds: Array | None, tolerance: float, effort: int = 400) -> tuple[Array, float, bool]:
     """SciPy's trust-region search. Returns the parameters, the sum of squares and success.
 
     SciPy is given the triangular factor of the n rows, which has the same sum of squares,
@@ -42,8 +42,8 @@ def _descend(residuals: Residuals, weights: Array | None, start: Array, bounds: 
         if not np.abs(columns[:, -1]).max() < 1e100 or not np.abs(columns.sum()) < 1e120:
             return np.full((size + 1, size + 1), np.inf)
         found = triangle(columns, weights)
-        # Within a millionth of a standard error of the optimum, report a zero gradient to stop.
-        if np.linalg.norm(found[:-1, -1]) < 1e-6 * abs(found[-1, -1]) / np.sqrt(len(columns)):
+        # Within `tolerance` standard errors of the optimum, report a zero gradient to stop.
+        if np.linalg.norm(found[:-1, -1]) < tolerance * abs(found[-1, -1]) / np.sqrt(len(columns)):
             found[:-1, -1] = 0
         return found
 
@@ -80,25 +80,25 @@ def _restarts(term: NonlinearTerm) -> list[Array]:
 
 
 @np.errstate(all="ignore")
-def minimise(residuals: Residuals, weights: Array | None, term: NonlinearTerm, start: Array, explore: bool) -> Array:
+def minimise(residuals: Residuals, weights: Array | None, term: NonlinearTerm, start: Array, explore: bool, tolerance: float) -> Array:
     """The least-squares parameters. With `explore`, other starts may overrule the given one."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Setting `gtol`")
-        best = _descend(residuals, weights, start, term.bounds, 20 if explore else 400)
+        best = _descend(residuals, weights, start, term.bounds, tolerance, 20 if explore else 400)
         if explore or not best[2]:
             # A start is judged by where its own Gauss-Newton step promises to lead.
             others = sorted(_restarts(term), key=lambda at: _promise(residuals(at), weights))
             for other in others[: 2 if best[2] else len(others)]:
-                found = _descend(residuals, weights, other, term.bounds, 6 if best[2] else 20)
-                best = found if found[1] < best[1] * (1 - 1e-6) else best
+                found = _descend(residuals, weights, other, term.bounds, tolerance, 5 if best[2] else 20)
+                best = found if found[1] < best[1] * (1 - 1e-6 - tolerance / 100) else best
         if not best[2]:
-            best = _descend(residuals, weights, best[0], term.bounds)
+            best = _descend(residuals, weights, best[0], term.bounds, tolerance)
     if not np.isfinite(best[1]):
         raise ConvergenceError(
             "nl() or its derivatives overflow, or are undefined, at the start values and at every "
             "other start tried; check its domain, give better starts, or rescale the data"
         )
-    if not best[2]:
+    if not best[2] and not explore:
         raise ConvergenceError(
             f"the search for {', '.join(term.names)} did not converge; they may run off to "
             "infinity. Give better starts or bounds, or simplify nl()"
@@ -232,7 +232,7 @@ class NonlinearFit(RegressionFit):
         return replace(linear, equations=ResidualEquations(self, self.design.counts))
 
 
-def _solve(design: Design, weights: Array | None, smoother: Smoother, onto: Array, start: Array, explore: bool) -> tuple[Array, Array]:
+def _solve(design: Design, weights: Array | None, smoother: Smoother, onto: Array, start: Array, explore: bool = False, tolerance: float = 1e-6) -> tuple[Array, Array]:
     """nl()'s parameters, and its partialled slopes and residual there. `onto` spans the linear terms."""
     assert design.nonlinear is not None
 
@@ -244,33 +244,41 @@ def _solve(design: Design, weights: Array | None, smoother: Smoother, onto: Arra
         columns = partialled(own.tobytes())
         return columns - times(onto, scale_rows(onto, weights).T @ columns) if onto.size else columns
 
-    found = minimise(residuals, weights, design.nonlinear, start, explore)
+    found = minimise(residuals, weights, design.nonlinear, start, explore, tolerance)
     return found, partialled(found.tobytes())
 
 
-def _pilot(design: Design) -> Array:
-    """Search widely: on a few thousand rows at most, and with a series in place of the smooths."""
-    assert design.nonlinear is not None
-    rows, sample = len(design.endog), design
-    if rows > 2 * _PILOT_ROWS:
-        key = design.absorb[0] if design.absorb else np.arange(rows)
-        sample = design.take(np.flatnonzero(key % (rows // _PILOT_ROWS) == 0))
-    weights = sample.total_weights
-    effects = Family((), weights, sample.nobs, sample.absorb).smoother((), len(sample.endog))
-    onto = effects.residuals(side_by_side([rough_series(sample), sample.exog]))
-    onto = times(onto, whitener(gram(onto, weights), 1e-10))
-    try:
-        return _solve(sample, weights, effects, onto, design.nonlinear.start, True)[0]
-    except ConvergenceError:
-        return design.nonlinear.start
+class RoughFit:
+    """Quick fits on a few thousand `rows` at most, with a series in place of the smooths."""
+
+    def __init__(self, design: Design) -> None:
+        self.rows, self.sample = np.arange(len(design.endog)), design
+        if (stride := len(self.rows) // _PILOT_ROWS) > 1:
+            self.rows = np.flatnonzero((design.absorb[0] if design.absorb else self.rows) % stride == 0)
+            self.sample = design.take(self.rows)
+        self.columns = side_by_side([self.sample.exog, rough_series(self.sample)])
+
+    def __call__(self, factor: Array | None = None, start: Array | None = None) -> tuple[Array, Array]:
+        """Coefficients and residuals, with weights times `factor`. Without `start`, it searches widely."""
+        sample, term = self.sample, self.sample.nonlinear
+        weights, found, response = product(sample.total_weights, factor), np.empty(0), sample.endog[:, None]
+        effects = Family((), weights, sample.nobs, sample.absorb).smoother((), len(self.rows))
+        onto = effects.residuals(self.columns)
+        white = whitener(gram(onto, weights), 1e-10)
+        onto = times(onto, white)
+        if term is not None:
+            first = term.start if start is None else start[: len(term.names)]
+            found, response = _solve(sample, weights, effects, onto, first, start is None, 1e-2)
+        theta = scale_rows(response[:, -1], weights) @ onto
+        return np.append(found, (white @ theta)[: len(sample.names)]), response[:, -1] - onto @ theta
 
 
-def start_and_bandwidths(design: Design, family: Family, dependence: Dependence | None, start: Array | None = None) -> tuple[Array, Selection]:
-    found = _pilot(design) if start is None else start
-    # The criterion refits the linearised mean at each bandwidth, so a rough pilot is enough.
-    return found, fixed_bandwidths(design.smooths) or select(
-        family, side_by_side([design.exog, _linearised(design, found)]), design.counts, dependence
-    )
+def choose_bandwidths(design: Design, family: Family, start: Array, dependence: Dependence | None) -> Selection:
+    """The criterion refits the linearised mean at each bandwidth, so a rough `start` is enough."""
+    if fixed := fixed_bandwidths(design.smooths):
+        return fixed
+    last = design.endog if design.nonlinear is None else _linearised(design, start)
+    return select(family, side_by_side([design.exog, last]), design.counts, dependence)
 
 
 def solve_nonlinear(design: Design, family: Family, selection: Selection, found: Array) -> NonlinearFit:
@@ -279,7 +287,7 @@ def solve_nonlinear(design: Design, family: Family, selection: Selection, found:
     exog = smoother.residuals(design.exog) if design.names else design.exog
     onto = exog.copy(order="F")
     whiten(onto, family.weights, design.names, noise_floors(design.exog, family.weights))
-    found, own = _solve(design, family.weights, smoother, onto, found, False)
+    found, own = _solve(design, family.weights, smoother, onto, found)
     columns = side_by_side([own[:, :-1], exog, own[:, -1]])
     sample = design.take(np.arange(0, len(columns), max(len(columns) // 500, 1)))
     raw = side_by_side([_linearised(sample, found)[:, :-1], sample.exog])
@@ -293,5 +301,6 @@ def solve_nonlinear(design: Design, family: Family, selection: Selection, found:
 
 def fit_nonlinear(design: Design, dependence: Dependence | None = None, start: Array | None = None) -> NonlinearFit:
     family = design.family()
-    start, selection = start_and_bandwidths(design, family, dependence, start)
-    return solve_nonlinear(design, family, selection, start)
+    assert design.nonlinear is not None
+    start = RoughFit(design)()[0][: len(design.nonlinear.names)] if start is None else start
+    return solve_nonlinear(design, family, choose_bandwidths(design, family, start, dependence), start)

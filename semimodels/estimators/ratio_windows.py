@@ -9,6 +9,7 @@ import numpy as np
 
 from semimodels.arrays import Array, scale_rows, side_by_side, take
 from semimodels.design.record import Design
+from semimodels.emplike.profile import find_peak
 from semimodels.estimators.case_control import BARRIER, CaseControl, solve, terms
 from semimodels.estimators.links import Link
 from semimodels.estimators.local import distance_unit, whitened, window
@@ -50,6 +51,8 @@ class RatioWindows:
         self.weights = take(design.weights, order)
         if self.weights is not None:
             self.weights = self.weights / np.average(self.weights, weights=self.counts)
+        # Under a hypothesis the best fit often lies on a link's bound; this keeps it smooth.
+        self.barrier = 0.0 if link.exponential else min(1e-4, 0.02 / design.nobs)
         self.offset: Array | float = 0.0  # the constant terms' part of the index
         self.guess: Array | None = None  # each row's log odds of being a case, roughly
 
@@ -179,8 +182,11 @@ class RatioWindows:
         """A window's likelihood, with lam profiled out or held at its estimate."""
         run, problem, basis, theta = self.restore(local)
         held, rows = problem, self.rows.order[run]
-        if local.boundary:
+        if local.boundary and profiled:
             problem = replace(problem, barrier=BARRIER)
+        elif self.barrier and not profiled:
+            problem = replace(problem, barrier=self.barrier)
+            theta = find_peak(problem, theta).theta
         if profiled and local.free:
             problem = replace(problem, size=1)
         # Holding lam changes nothing for the slopes of a constant exponential model.

@@ -74,6 +74,11 @@ class Fit:
         return self.df_resid
 
     @property
+    def informative(self) -> float:
+        """How many rows the variance of a curve is in effect estimated from."""
+        return self.design.nobs
+
+    @property
     def rows(self) -> int:
         """The number of rows that have labels: the design's, then any second sample's."""
         return len(self.design.endog)

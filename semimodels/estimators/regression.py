@@ -93,6 +93,11 @@ class RegressionFit(Fit):
     def scale(self) -> float:
         return self.ssr / self.df_resid
 
+    @property
+    def bread(self) -> Array:
+        """The map from the sum of the scores to the coefficients' errors."""
+        return self.solution.basis
+
     def _mean_and_slopes(self) -> tuple[Array, Array]:
         return mean_and_slopes(self.design, self.solution.coefficients)
 
@@ -107,13 +112,13 @@ class RegressionFit(Fit):
 
     @cached_property
     def linearisation(self) -> Linearisation:
-        return Linearisation(self.params, self.solution.basis, self.scores())
+        return Linearisation(self.params, self.bread, self.scores())
 
     @cached_property
     def curves(self) -> LinearCurves:
         mean, slopes = self._mean_and_slopes()
         rest, bws = self.design.endog - mean, self.selection.bws
-        return LinearCurves(self.design, self.family, bws, rest, lambda: slopes, self.solution.basis, self.scores)
+        return LinearCurves(self.design, self.family, bws, rest, lambda: slopes, self.bread, self.scores)
 
     @cached_property
     def predictor(self) -> Predictor:

@@ -1,8 +1,8 @@
 """The null and the alternatives of a specification test, as columns of a regression."""
 
 from collections.abc import Collection
-from itertools import product
 from functools import reduce
+from itertools import product
 
 import numpy as np
 from numpy.polynomial.chebyshev import chebvander

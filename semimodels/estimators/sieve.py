@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from math import prod
 
 import numpy as np
@@ -9,11 +10,30 @@ from scipy import special
 
 from semimodels.arrays import Array, scale_rows
 from semimodels.estimators.local import quantiles
-from semimodels.linalg import gram, whitener
+from semimodels.linalg import gram, triangle, whitener
 
 Term = tuple[int, ...]  # a product of base columns; () is the constant
 _LEVELS = special.ndtr(np.linspace(-3, 3, 13))
 _MOST_ORDER = 6
+
+
+def _products(raw: Array, clipped: Array, terms: Sequence[Term]) -> Array:
+    ones = np.ones(raw.shape[1])
+    return np.array([raw[t[0]] if len(t) == 1 else prod((clipped[j] for j in t), start=ones) for t in terms])
+
+
+def _scores(values: Array, counts: Array | None) -> tuple[Array, Array]:
+    """Some quantiles and their normal scores."""
+    edges, inverse = np.unique(quantiles(values, counts, _LEVELS), return_inverse=True)
+    return edges, np.bincount(inverse, special.ndtri(_LEVELS)) / np.bincount(inverse)
+
+
+def _trend(columns: Array, response: Array, mass: Array) -> tuple[Array, Array]:
+    """Regress on the columns that add clearly to those before them; give them and their slopes."""
+    factor = triangle(np.vstack([columns, response]).T, mass)
+    clear = np.square(factor[:-1, -1]) * mass.sum() > 6 * factor[-1, -1] ** 2
+    kept = np.flatnonzero(clear | (np.arange(len(clear)) == 0))
+    return kept, np.linalg.lstsq(factor[:, kept], factor[:, -1])[0]
 
 
 class Bases:
@@ -23,30 +43,40 @@ class Bases:
     Products use columns clipped to the `fitted` rows' range, since polynomials run wild beyond.
     """
 
-    def __init__(self, fitted: Array, pooled: Sequence[tuple[Array, Array | None]], counts: Array | None) -> None:
+    def __init__(self, fitted: Array, counts: Array | None, pooled: Array, pooled_counts: Array | None, seeds: Sequence[int]) -> None:
         self.centre = np.average(fitted, axis=0, weights=counts)
         self.scale = np.sqrt(np.average((fitted - self.centre) ** 2, axis=0, weights=counts)) + 1e-300
         self.owner = list(range(fitted.shape[1]))
         self.tables: list[tuple[Array, Array]] = []
-        for j, (values, mass) in enumerate(pooled):
-            if len(np.unique(fitted[:, j])) > 4:
-                edges, inverse = np.unique(quantiles(values, mass, _LEVELS), return_inverse=True)
-                self.tables.append((edges, np.bincount(inverse, special.ndtri(_LEVELS)) / np.bincount(inverse)))
+        self.trends: list[tuple[list[Term], Array, tuple[Array, Array]]] = []
+        for j, column in enumerate(fitted.T):
+            if len(np.unique(column)) > 4:
+                self.tables.append(_scores(pooled[:, j], pooled_counts) if j < pooled.shape[1] else _scores(column, counts))
                 self.owner.append(j)
+        # A surrogate often drifts with the other variables. Without the drift, its rank says more.
+        columns = self._columns(np.pad(pooled, ((0, 0), (0, fitted.shape[1] - pooled.shape[1]))))
+        others = [j for j in range(pooled.shape[1]) if j not in seeds]
+        terms = [(), *((j,) * k for j in others for k in range(1, 2 + 4 * (self.owner.count(j) > 1)))]
+        mass = np.ones(len(pooled)) if pooled_counts is None else pooled_counts
+        for j in [j for j in seeds if self.owner.count(j) > 1 and others]:
+            kept, slopes = _trend(_products(columns, columns, terms), columns[j], mass)
+            own = [terms[k] for k in kept]
+            self.trends.append((own, slopes, _scores(columns[j] - slopes @ _products(columns, columns, own), pooled_counts)))
+            self.owner.append(j)
         columns = self._columns(fitted)
         self.low, self.high = columns.min(axis=1, keepdims=True), columns.max(axis=1, keepdims=True)
 
     def _columns(self, inputs: Array) -> Array:
-        scores = [np.interp(inputs[:, j], *table) for j, table in zip(self.owner[len(self.centre) :], self.tables)]
-        return np.vstack([((inputs - self.centre) / self.scale).T, *scores])
+        raw, owners = ((inputs - self.centre) / self.scale).T, iter(self.owner[len(self.centre) :])
+        scores = [np.interp(inputs[:, j], *table) for table, j in zip(self.tables, owners)]
+        for (terms, slopes, table), j in zip(self.trends, owners):
+            scores.append(np.interp(raw[j] - slopes @ _products(raw, raw, terms), *table))
+        return np.vstack([raw, *scores])
 
     def __call__(self, inputs: Array) -> Callable[[Sequence[Term]], Array]:
         """A function that gives the columns (terms, rows) of any terms at `inputs`."""
         raw = self._columns(inputs)
-        clipped, ones = np.clip(raw, self.low, self.high), np.ones(len(inputs))
-        return lambda terms: np.array(
-            [raw[t[0]] if len(t) == 1 else prod((clipped[j] for j in t), start=ones) for t in terms]
-        )
+        return partial(_products, raw, np.clip(raw, self.low, self.high))
 
     @property
     def linear(self) -> list[Term]:

@@ -113,9 +113,11 @@ class CurveResults(EmpiricalResults):
         # Each variance rests on one window's rows, and on fewer still if those are dependent. A
         # curve also absorbs the slow part of dependent errors, which the residuals then lack.
         overlap = self._fit.curves.overlap(term, covariance) / self.nobs
-        window = spec.columns / (max(self.df_smooth, 1) / self.nobs + overlap)
+        window = spec.columns / (max(self.df_smooth, 1) / self._fit.informative + overlap)
         inflation = 1 / np.sqrt(max(1 - 1.25 * overlap, 0.3))
         pointwise = -special.stdtrit(min(self._df, 3 * window) if overlap else self._df, alpha / 2)
+        # A varying coefficient's scores are products of two variables, with heavier tails.
+        tails = window if spec.by is None else 4 + window / 4
         out, critical = [], np.full(spec.columns, pointwise)
         for part in np.array_split(points, -(-len(points) // MAX_BAND_POINTS)):
             estimate, linear = self._fit.curves.at(term, part, deriv)
@@ -123,7 +125,7 @@ class CurveResults(EmpiricalResults):
             for k in range(spec.columns if simultaneous else 0):
                 own = covariance.of(linear.take(slice(k, None, spec.columns)))
                 tail = special.ndtr(-simultaneous_level(own, alpha))
-                critical[k] = max(critical[k], -special.stdtrit(min(self._df, 1.3 * window), tail))
+                critical[k] = max(critical[k], -special.stdtrit(min(self._df, tails), tail))
             out.append(np.stack([estimate, errors, centre - critical * errors, centre + critical * errors], 2))
         return np.concatenate(out)
 
