@@ -182,8 +182,11 @@ class CurveResults(EmpiricalResults):
             spec = fit.design.smooths[j]
             if len(spec.variables) > 1:
                 raise SpecificationError(f"derivatives are for curves, and {name} is a surface")
-            loads = interpolation(fit.curves.knots(j), spec.index).cross(weights[:, None] / weights.sum())
-            estimate, linear = fit.curves.average(j, np.kron(loads.T, np.eye(spec.columns)[k]), 1)
+            (knots,) = fit.curves.knots(j)
+            shares = interpolation([knots], spec.index).cross(weights[:, None] / weights.sum())
+            # Differences of the curve are steadier at the edges than local slopes are.
+            loads = shares.T @ np.gradient(np.eye(len(knots)), knots, axis=0)
+            estimate, linear = fit.curves.average(j, np.kron(loads, np.eye(spec.columns)[k]), 0)
             error, centre = self._settings.covariance.errors(linear)[0], linear.centre[0]
             half = self._critical(alpha) * error
             rows[name] = [estimate[0], error, centre - half, centre + half, self._two_sided(centre / error)]

@@ -123,7 +123,7 @@ class Family:
             most = self._most(term, _MOST_COUPLED if self.coupled else _MOST)
             knots.append([])
             for values, bw in zip(axes, widths):
-                step = bw * term.kernel.width / (_STEPS if len(axes) == 1 else _STEPS / 2)
+                step = bw * term.kernel.width / _STEPS
                 count = min(int(self._usual_count(term)), most)
                 chosen = choose_knots(values, count)
                 while np.median(np.diff(chosen)) > step and count < min(most, len(values)):

@@ -59,7 +59,7 @@ class Search:
     @property
     def at_floor(self) -> bool:
         """Whether some bandwidth is so small that finer knots might change it."""
-        return any((self.ticks[j] > self.deepest[j] - 9).any() for j in self.free)
+        return any((self.ticks[j] > self.deepest[j] - 12).any() for j in self.free)
 
     def _best(self, term: int, scorer: Scorer, ticks: Array, known: dict[bytes, float]) -> Array:
         """Score any new candidates, move to the best, and return the scores."""
