@@ -188,6 +188,8 @@ def build(
     dropped = int(np.count_nonzero(chosen) - np.count_nonzero(kept))
     masses = _weights(weights, kept)
     rows = int(np.count_nonzero(kept))
+    if encoder is None and rows <= (least := len(formula.terms) + len(formula.smooths)):
+        raise DataError(f"there are {rows} complete rows, too few for {least} terms")
     columns = {name: plain(column, kept) for name, column in found.items()}
 
     trained = encoder is not None

@@ -53,6 +53,12 @@ class Encoder:
         """Refuse a term that is, by its very text, a function of a smooth's variables."""
         for spec in self.formula.smooths:
             own = {variable.column for variable in spec.variables}
+            read = {name for name in expression_names(self.formula) if name in columns}
+            if self.formula.expression and read <= own:
+                raise IdentificationError(
+                    f"{self.formula.starts[0][0]} is not identified: nl() is a function of the "
+                    f"index alone, so {spec.name} absorbs it"
+                )
             for term in (*self.formula.terms, *spec.by):
                 if {name for v in term for name in v.names if name in columns} <= own:
                     raise IdentificationError(

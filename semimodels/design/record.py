@@ -92,4 +92,4 @@ class Design:
         return (*(self.nonlinear.names if self.nonlinear else ()), *self.names)
 
     def family(self) -> Family:
-        return Family(self.smooths, self.total_weights, self.nobs, self.absorb)
+        return Family(self.smooths, self.total_weights, self.counts, self.absorb)

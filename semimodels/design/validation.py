@@ -61,6 +61,7 @@ class TwoSamples:
     surrogates: tuple[tuple[int, ...], ...]  # the features that stand in for each true variable
     affected: Array  # (p,) whether each linear column involves a true variable
     has_response: bool
+    design_effect: float = 1.0  # how many validation rows are worth one independent row
 
 
 class Features:

@@ -39,12 +39,7 @@ class Clustered(Equations):
     def expand(self, theta: Array) -> Expansion:
         if self._affine is not None:
             return tensor_expansion(self.values(theta), self._affine[1])
-        values, gradients, jacobian = self.source.expand(theta)
-        return Expansion(
-            self._sum(values),
-            lambda lam: self._sum(gradients(lam)),
-            lambda w: jacobian(scale_rows(w[self.groups], self.source.counts)),
-        )
+        return self.source.expand(theta).mapped(self._sum, lambda w: scale_rows(w[self.groups], self.source.counts))
 
 
 class Adjusted(Equations):
@@ -63,12 +58,7 @@ class Adjusted(Equations):
         return self._append(self.source.values(theta))
 
     def expand(self, theta: Array) -> Expansion:
-        values, gradients, jacobian = self.source.expand(theta)
-        return Expansion(
-            self._append(values),
-            lambda lam: self._append(gradients(lam)),
-            lambda w: jacobian(w[:-1] + w[-1] * self.extra),
-        )
+        return self.source.expand(theta).mapped(self._append, lambda w: w[:-1] + w[-1] * self.extra)
 
 
 class Separate(Equations):

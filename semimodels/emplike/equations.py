@@ -18,11 +18,22 @@ System: TypeAlias = tuple[Array, Array, Array | None]  # F (B,), gradient (B, k)
 
 
 class Expansion(NamedTuple):
-    """Estimating functions at one parameter value, with two contractions of their slopes."""
+    """Estimating functions at one parameter value, with contractions of their derivatives."""
 
     values: Array  # (n, r)
     gradients: Callable[[Array], Array]  # lam (r,) -> the slopes of lam'm_i, (n, p)
     jacobian: Callable[[Array], Array]  # w (n,) -> the slopes of the sum of w_i m_i, (r, p)
+    # lam, w -> the second derivatives of the sum of w_i lam'm_i; leaving them out only slows Newton
+    curvature: Callable[[Array, Array], Array | float] = lambda lam, w: 0.0
+
+    def mapped(self, forward: Callable[[Array], Array], back: Callable[[Array], Array]) -> "Expansion":
+        """The expansion of a linear map of the rows, given the map and its transpose."""
+        return Expansion(
+            forward(self.values),
+            lambda lam: forward(self.gradients(lam)),
+            lambda w: self.jacobian(back(w)),
+            lambda lam, w: self.curvature(lam, back(w)),
+        )
 
 
 class Equations:
@@ -64,16 +75,17 @@ class Equations:
 
     def scores(self, theta: Array, lam: Array) -> Array:
         """The gradient of one copy of each row's term in F, (n, r + p)."""
-        values, gradients, _ = self.expand(theta)
+        values, gradients, *_ = self.expand(theta)
         return scale_rows(side_by_side([values, gradients(lam)]), 1 / (1 + values @ lam))
 
     def derivatives(self, theta: Array, lam: Array) -> tuple[float, Array, Array]:
-        """F, its gradient and its Hessian, which leaves out the second derivatives of m."""
-        values, gradients, jacobian = self.expand(theta)
+        """F, its gradient and its Hessian."""
+        values, gradients, jacobian, curvature = self.expand(theta)
         mass = np.ones(len(values)) if self.counts is None else self.counts
         divisor = 1 + values @ lam
         slopes = scale_rows(side_by_side([values, gradients(lam)]), 1 / divisor)
         hessian, direct = -gram(slopes, self.counts), jacobian(mass / divisor)
+        hessian[self.size :, self.size :] += curvature(lam, mass / divisor)
         hessian[: self.size, self.size :] += direct
         hessian[self.size :, : self.size] += direct.T
         return np.log(divisor) @ mass, mass @ slopes, hessian
@@ -94,12 +106,8 @@ class _Resampled(Equations):
         return self.source.values(theta)[self.chosen]
 
     def expand(self, theta: Array) -> Expansion:
-        values, gradients, jacobian = self.source.expand(theta)
-        return Expansion(
-            values[self.chosen],
-            lambda lam: gradients(lam)[self.chosen],
-            lambda w: jacobian(np.bincount(self.chosen, w, len(values))),
-        )
+        total = self.source.rows
+        return self.source.expand(theta).mapped(lambda rows: rows[self.chosen], lambda w: np.bincount(self.chosen, w, total))
 
 
 def tensor_expansion(values: Array, slopes: Array) -> Expansion:

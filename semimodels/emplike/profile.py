@@ -36,7 +36,7 @@ def descend(equations: Equations, theta: Array, free: Array, iterations: int = 8
         assert hessians is not None
         if not np.isfinite(hessians).all():
             break
-        white = whitener(-hessians[0, :r, :r], 1e-15)
+        white = whitener(-hessians[0, :r, :r], 1e-13)
         coupling = white.T @ hessians[0, :r, r:] @ free
         spread, axes = np.linalg.eigh(coupling.T @ coupling + free.T @ hessians[0, r:, r:] @ free)
         # Far from the peak the profile is not convex; absolute values keep the step downhill.

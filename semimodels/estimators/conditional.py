@@ -111,7 +111,8 @@ class Continuous:
         mean, scale = (self.mean.coefficients @ location)[:, None], scale[:, None]
         # A long tail seen where the scale is small must not carry rows where it is large far
         # beyond anything observed. The mean is kept.
-        low, high = np.minimum(self.seen[0] - mean, -_REACH * scale), np.maximum(self.seen[1] - mean, _REACH * scale)
+        reach = _REACH * np.minimum(scale, self.inflation * np.exp(self.shares @ self.variance.index / 2))
+        low, high = np.minimum(self.seen[0] - mean, -reach), np.maximum(self.seen[1] - mean, reach)
         errors = scale * self.nodes
         for _ in range(3):
             errors = np.clip(errors, low, high)

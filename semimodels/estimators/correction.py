@@ -55,7 +55,7 @@ def weigh(samples: TwoSamples, stage: Adaptive, design: Design) -> tuple[Weighti
     if design.nonlinear is not None:  # unweighted, a few rows of huge spread can decide the fit
         with np.errstate(all="ignore"):
             spread = stage.variance(rows, np.append(design.nonlinear.start, np.zeros(len(design.names))))
-            weights = np.fmax(1 / (1 + factor * spread / np.var(rough.sample.endog)), 1e-6)
+            weights = np.fmax(1 / (1 + factor * spread / np.cov(rough.sample.endog, fweights=rough.sample.counts)), 1e-6)
     for _ in range(6):
         found, resid = rough(weights, found)
         spread = stage.variance(rows, found)

@@ -152,8 +152,7 @@ class LinearCurves:
         if (term, covariance) not in self._overlaps:
             # The sum of the smoother's weights between rows that the covariance links.
             ones = np.ones(len(self.rest)) if design.weights is None else np.sqrt(design.weights)
-            own = replace(covariance, groups=tuple(codes[: len(ones)] for codes in covariance.groups))
-            links = own.excess(span, ones, design.counts)[span.parts[term]]
+            links = covariance.excess(span, ones, design.counts)[span.parts[term]]
             self._overlaps[term, covariance] = max(float(np.vdot(self._map(term, 0, False), links)), 0)
         return self._overlaps[term, covariance]
 

@@ -220,12 +220,16 @@ class RatioFit(Fit):
         slope = self.link.expand(problem.index(theta))[1]
         chance = problem.terms(theta, np.zeros(0)).chance
         information, slope = mass * chance * (1 - chance), np.minimum(slope, 10)
-        nuisance = whitened(np.concatenate([x * slope, others]), information, 0, False)[0].T
+        nuisance = whitened(x * slope, information, 0, False)[0].T
         extra = (extra.T * slope).T
         columns = extra - times(nuisance, nuisance.T @ scale_rows(extra, information))
         columns[:, np.linalg.norm(columns, axis=0) < 1e-6 * np.linalg.norm(extra, axis=0)] = 0
         leverage = per_copy(information * np.square(nuisance).sum(axis=1), counts)
-        return Scores((Sample(columns, weights * (design.endog - chance), leverage, counts),), design.nobs, self.rank)
+        scores = scale_rows(columns, design.endog - chance)
+        if len(others):  # the error in the estimated share moves the scores too
+            pull = np.linalg.solve(gram(others.T, mass * share * (1 - share)), others @ scale_rows(columns, information))
+            scores -= scale_rows(others.T @ pull, design.endog - share)
+        return Scores((Sample(scores, weights, leverage, counts),), design.nobs, self.rank)
 
     def refit(self, design: Design) -> "RatioFit":
         return fit_ratio(design, self.link, self.points, self.corrected)

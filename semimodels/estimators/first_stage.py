@@ -14,7 +14,7 @@ from semimodels.estimators.conditional import Continuous, Discrete
 from semimodels.estimators.predictor import mean_and_slopes
 from semimodels.estimators.sieve import Bases, Sieve
 from semimodels.exceptions import DataError, IdentificationError, SizeError
-from semimodels.linalg import gram, whitener
+from semimodels.linalg import gram, group_sums, whitener
 from semimodels.smoothing.kernels import Kernel
 
 MAX_TRIALS = 60_000_000  # rows times the values that each is averaged over
@@ -82,14 +82,25 @@ def _sieve(samples: TwoSamples, inputs: Array, seeds: tuple[int, ...]) -> Sieve:
         each = [np.ones(len(d.endog)) if d.counts is None else d.counts for d in designs]
         counts = np.concatenate([each[0][::stride], each[1]])
     bases = Bases(inputs, designs[1].counts, shared, counts, seeds)
-    return Sieve(bases, bases(inputs), _masses(designs[1]), seeds)
+    return Sieve(bases, bases(inputs), _masses(designs[1]) / samples.design_effect, seeds)
+
+
+def with_clusters(samples: TwoSamples, groups: Array) -> TwoSamples:
+    """Count the validation rows for less if their measurement errors are alike within clusters."""
+    sieve, counts = _sieve(samples, samples.validation.features, ()), samples.validation.design.counts
+    root = np.sqrt(sieve.mass)
+    columns, truth = (sieve.columns(sieve.bases.linear) * root).T, scale_rows(samples.truth, root)
+    scores = scale_rows(truth - columns @ np.linalg.lstsq(columns, truth)[0], root)
+    apart = np.square(scores).T @ (np.ones(len(root)) if counts is None else 1 / counts)
+    ratio = np.square(group_sums(scores, groups)).sum(axis=0) / (apart + 1e-300)
+    return replace(samples, design_effect=max(float(ratio.max()), 1.0))
 
 
 def check_strength(samples: TwoSamples) -> tuple[str, ...]:
     """Refuse a validation sample that is too small, or a surrogate that says too little."""
-    features, nobs, out = samples.validation.features, samples.validation.design.nobs, []
+    features, nobs, out = samples.validation.features, samples.validation.design.nobs / samples.design_effect, []
     if nobs < (least := max(MIN_VALIDATION, 3 * features.shape[1] + 6)):
-        raise DataError(f"the validation sample has {nobs:g} complete rows; this model needs at least {least}")
+        raise DataError(f"the validation sample has {nobs:.0f} complete, independent rows; this model needs at least {least}")
     sieve = _sieve(samples, features, ())
     for (name, levels), x, own in zip(samples.primary.levels.items(), samples.truth.T, samples.surrogates):
         terms = [*sieve.bases.linear, *(t for t in sieve.bases.powers(1 + (nobs > 40) + 2 * (nobs > 100)) if sieve.bases.owner[t[0]] not in own or t[0] >= features.shape[1] and len(t) < 3)]

@@ -10,7 +10,7 @@ from semimodels.arrays import Array, Matrix, product, scale_rows, take
 from semimodels.design.record import Design
 from semimodels.design.validation import TwoSamples
 from semimodels.estimators.correction import Corrected, Discrepancy, Weighting, correct, weigh
-from semimodels.estimators.first_stage import Adaptive, Published, check_strength
+from semimodels.estimators.first_stage import Adaptive, Published, check_strength, with_clusters
 from semimodels.estimators.nonlinear import (
     ResidualEquations,
     check_interior,
@@ -25,6 +25,7 @@ from semimodels.estimators.record import Deletion
 from semimodels.estimators.regression import RegressionFit, per_copy, regression_fields
 from semimodels.estimators.stacking import BlockFamily, join_optional, stack
 from semimodels.exceptions import SemimodelsError
+from semimodels.inference.covariance import Covariance
 from semimodels.inference.moments import Moments
 from semimodels.inference.scores import Sample, Scores
 from semimodels.linalg import cross
@@ -192,7 +193,7 @@ def _least_squares(design: Design, known: Design | None, width: float | None, st
         design = stack(design, known)
         own = BlockFamily(design, family, known, widths)
     if design.nonlinear is not None:
-        return family, solve_nonlinear(design, own, selection, start)
+        return family, solve_nonlinear(design, own, selection, start, rough=width is None)
     return family, solve_given(design, own, selection)
 
 
@@ -206,7 +207,10 @@ def _outside(samples: TwoSamples) -> tuple[int, tuple[str, ...]]:
     return count, (message,) * (share > 0.1 + 6 * known.shape[1] / samples.validation.design.nobs)
 
 
-def fit_mismeasured(samples: TwoSamples, recipe: Recipe, dependence: Dependence | None = None) -> MismeasuredFit:
+def fit_mismeasured(samples: TwoSamples, recipe: Recipe, covariance: Covariance | None = None) -> MismeasuredFit:
+    dependence = None if covariance is None else covariance.hook
+    if covariance is not None and covariance.groups:
+        samples = with_clusters(samples, covariance.groups[0][len(samples.primary.features) :])
     remarks, known, weighting = check_strength(samples), samples.validation.design, None
     stage = Adaptive(samples) if recipe.first_stage == "adaptive" else Published(samples, recipe.kernel, recipe.bw, recipe.floor)
     design = stage.average(samples.primary)

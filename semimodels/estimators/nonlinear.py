@@ -103,7 +103,24 @@ def minimise(residuals: Residuals, weights: Array | None, term: NonlinearTerm, s
             f"the search for {', '.join(term.names)} did not converge; they may run off to "
             "infinity. Give better starts or bounds, or simplify nl()"
         )
-    return best[0]
+    return _polish(residuals, weights, term, best[0]) if tolerance <= 1e-6 else best[0]
+
+
+def _polish(residuals: Residuals, weights: Array | None, term: NonlinearTerm, found: Array) -> Array:
+    """Gauss-Newton steps, which go on gaining digits after the sum of squares has ceased to."""
+    best, last = found, np.inf
+    for _ in range(12):
+        factor = triangle(columns := residuals(found), weights)
+        size = np.linalg.norm(factor[:-1, -1])
+        if not size < last:
+            break
+        best, last = found, size
+        if size < 1e-10 * abs(factor[-1, -1]) or size > 1e-4 * abs(factor[-1, -1]) or len(columns) > 2 * _PILOT_ROWS:
+            break
+        found = found + np.linalg.lstsq(factor[:-1, :-1], factor[:-1, -1])[0]
+        if term.bounds is not None and (found != np.clip(found, *term.bounds)).any():
+            break
+    return best
 
 
 def finish(
@@ -185,7 +202,8 @@ class ResidualEquations(Equations):
         at = self.origin + self.basis @ theta
         q, resid = self._parts(at)
         moves = np.eye(self.size)[: self.curved] * self.steps[: self.curved, None]
-        bends = [scale_rows(self._parts(at + move)[0] - q, resid / move.sum()) for move in moves]
+        turns = [(self._parts(at + move)[0] - q) / move.sum() for move in moves]
+        bends = [scale_rows(turn, resid) for turn in turns]
         still, own = None if self.offset is None else 0 * self.offset, len(q)
 
         def gradients(lam: Array) -> Array:
@@ -198,7 +216,15 @@ class ResidualEquations(Equations):
             bent = (np.outer(w[:own] @ bend, row) for bend, row in zip(bends, self.basis))
             return sum(bent, start=-scale_rows(q, w[:own]).T @ q)
 
-        return Expansion(self._stack(scale_rows(q, resid), self.offset), gradients, jacobian)
+        def curvature(lam: Array, w: Array) -> Array:
+            """All but the term with the residual as a factor, whose mean is zero."""
+            out = np.zeros((self.size, self.size))
+            for turn, row in zip(turns, self.basis):
+                mixed = np.outer(row, (w[:own] * (turn @ lam)) @ q)
+                out -= mixed + mixed.T + np.outer((w[:own] * (q @ lam)) @ turn, row)
+            return (out + out.T) / 2
+
+        return Expansion(self._stack(scale_rows(q, resid), self.offset), gradients, jacobian, curvature)
 
 
 def check_interior(bound: tuple[str, ...]) -> None:
@@ -262,7 +288,7 @@ class RoughFit:
         """Coefficients and residuals, with weights times `factor`. Without `start`, it searches widely."""
         sample, term = self.sample, self.sample.nonlinear
         weights, found, response = product(sample.total_weights, factor), np.empty(0), sample.endog[:, None]
-        effects = Family((), weights, sample.nobs, sample.absorb).smoother((), len(self.rows))
+        effects = Family((), weights, sample.counts, sample.absorb).smoother((), len(self.rows))
         onto = effects.residuals(self.columns)
         white = whitener(gram(onto, weights), 1e-10)
         onto = times(onto, white)
@@ -278,16 +304,16 @@ def choose_bandwidths(design: Design, family: Family, start: Array, dependence: 
     if fixed := fixed_bandwidths(design.smooths):
         return fixed
     last = design.endog if design.nonlinear is None else _linearised(design, start)
-    return select(family, side_by_side([design.exog, last]), design.counts, dependence)
+    return select(family, side_by_side([design.exog, last]), dependence)
 
 
-def solve_nonlinear(design: Design, family: Family, selection: Selection, found: Array) -> NonlinearFit:
+def solve_nonlinear(design: Design, family: Family, selection: Selection, found: Array, rough: bool = False) -> NonlinearFit:
     assert design.nonlinear is not None
     smoother = family.smoother(selection.bws, len(design.endog))
     exog = smoother.residuals(design.exog) if design.names else design.exog
     onto = exog.copy(order="F")
     whiten(onto, family.weights, design.names, noise_floors(design.exog, family.weights))
-    found, own = _solve(design, family.weights, smoother, onto, found)
+    found, own = _solve(design, family.weights, smoother, onto, found, False, 1e-3 if rough else 1e-6)
     columns = side_by_side([own[:, :-1], exog, own[:, -1]])
     sample = design.take(np.arange(0, len(columns), max(len(columns) // 500, 1)))
     raw = side_by_side([_linearised(sample, found)[:, :-1], sample.exog])

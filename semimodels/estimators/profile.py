@@ -47,17 +47,17 @@ def _select(design: Design, family: Family, columns: Array, dependence: Dependen
     if design.column_bw and design.column_bw[0] is not None and design.smooths[0].bw is None:
         return Selection((np.array(design.column_bw[:1]),))
     if design.instruments is None:
-        return select(family, columns, design.counts, dependence)
+        return select(family, columns, dependence)
     # Least squares would let the endogenous terms fit the errors. So take a pilot from the
     # reduced form, and search on the response less those terms.
     endogenous = list(design.endogenous)
-    pilot = select(family, np.delete(columns.T, endogenous, 0).T, design.counts)
+    pilot = select(family, np.delete(columns.T, endogenous, 0).T)
     if pilot.criterion is None:
         return pilot
     found = _solve(design, family, family.smoother(pilot.bws, len(columns)), columns)
     response = design.endog - design.exog[:, endogenous] @ found.coefficients[endogenous]
     columns = side_by_side([np.delete(design.exog, endogenous, 1), response])
-    return select(family, columns, design.counts, dependence)
+    return select(family, columns, dependence)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -60,6 +60,6 @@ def pilot(design: Design, dependence: Dependence | None) -> Pilot:
     information = scale_rows(variance * weights, design.counts)
     # Unequal weights cost information, which the criterion should know.
     information /= np.average(weights**2, weights=design.counts)
-    family = Family(design.smooths, information, design.nobs)
+    family = Family(design.smooths, information, design.counts)
     columns = side_by_side([design.exog, logit + (design.endog - chance) / variance])
-    return Pilot(logit, family, select(family, columns, design.counts, dependence, working=True))
+    return Pilot(logit, family, select(family, columns, dependence, working=True))

@@ -17,7 +17,7 @@ from semimodels.exceptions import IdentificationError
 from semimodels.inference.moments import Moments
 from semimodels.smoothing.kernels import Kernel
 from semimodels.smoothing.local import SortedRows
-from semimodels.smoothing.windows import Windows, widen
+from semimodels.smoothing.windows import Windows, repeated, widen
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class RatioWindows:
         for column in () if self.rows.regressors is None else self.rows.regressors[1:]:
             if len(np.unique(column[:50])) <= 2 and np.isin(column, (column.min(), column.max())).all():
                 sets += [(group & ((column == column[0]) == side), False) for group in (cases, ~cases) for side in (0, 1)]
-        each = ((z[rows] if self.counts is None else np.repeat(z[rows], np.minimum(self.counts[rows], 200).astype(int)), whole) for rows, whole in sets)
+        each = ((repeated(z[rows], take(self.counts, rows)), whole) for rows, whole in sets)
         return [(values, whole) for values, whole in each if len(values)]
 
     def widths(self, points: Array, degree: int, bw: float) -> Array:

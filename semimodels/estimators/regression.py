@@ -176,7 +176,7 @@ class RegressionFit(Fit):
         mean, slopes = self._mean_and_slopes()
         blocks = [slopes, null, extra, design.endog - mean]
         blocks += [] if design.instruments is None else [design.instruments]
-        effects = Family((), weights, design.nobs, design.absorb).smoother((), len(mean))
+        effects = Family((), weights, design.counts, design.absorb).smoother((), len(mean))
         joined = effects.residuals(side_by_side(blocks))
         ends = np.cumsum([slopes.shape[1] + null.shape[1], extra.shape[1], 1])
         x, extra, response, excluded = np.split(joined, ends, axis=1)

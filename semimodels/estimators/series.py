@@ -32,7 +32,7 @@ def rough_series(design: Design) -> Array:
     """A few columns that stand in for the smooth terms while start values are sought."""
     out = [np.empty((len(design.endog), 0))]
     for term in design.smooths:
-        order = int(np.clip(len(design.endog) ** (1 / 3) / len(term.variables), 1, 10))
+        order = int(np.clip(design.nobs ** (1 / 3) / len(term.variables), 1, 10))
         cosines = [chebvander(np.cos(np.pi * ranks(z, design.counts)), order).T for z in term.index.T]
         out += [term.index - term.index[0], *_products(cosines, 0, order)]
     return side_by_side(out)

@@ -73,7 +73,7 @@ class BlockFamily(Family):
     """The first sample takes the bandwidths asked for, and the second takes `widths`."""
 
     def __init__(self, joined: Design, first: Family, second: Design, widths: Bandwidths) -> None:
-        super().__init__((), joined.total_weights, joined.nobs)
+        super().__init__((), joined.total_weights, joined.counts)
         self.arguments = joined, first, second, widths
 
     def __reduce__(self) -> tuple[Any, ...]:

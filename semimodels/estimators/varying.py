@@ -28,7 +28,7 @@ class VaryingFit(RegressionFit):
 
     @cached_property
     def _rows(self) -> SortedRows:
-        return self.family.rows if self.family.lone else SortedRows.of(self.design.smooths[self.term], None)
+        return self.family.rows if self.family.lone else SortedRows.of(self.design.smooths[self.term], None, self.design.counts)
 
     @cached_property
     def _response(self) -> Array:
@@ -106,11 +106,13 @@ class VaryingFit(RegressionFit):
     @cached_property
     def deletion(self) -> Deletion:
         base = RegressionFit.deletion.func(self)
-        span, bread = self.curves.plain.span, self._linearise(False).bread
-        factor = scale_rows(self.solution.resid, self.design.weights) / np.maximum(1 - base.hat, 1e-9)
-        dfbeta = scale_rows(span.combine(bread[:, : span.size].T), factor)
-        if self.design.names:
-            dfbeta += times(self.deletion_steps(), bread[:, span.size :].T)
+        bread = self._linearise(False).bread[:, self.curves.plain.span.size :]
+        dfbeta = times(self.deletion_steps(), bread.T)
+        for block, part in zip(self.blocks, self._local(self.points.values)):
+            assert part.root is not None and isinstance(part.equations, LinearEquations)
+            factor = part.equations.endog / np.maximum(1 - part.leverage(), 1e-9)
+            for j, row in zip(block, part.basis):
+                dfbeta[part.rows, j] += factor * (part.root @ row)
         return replace(base, dfbeta=dfbeta)
 
     def refit(self, design: Design) -> "VaryingFit":

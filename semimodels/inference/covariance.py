@@ -1,7 +1,7 @@
 """The sandwich, for every model and every kind of dependence."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -92,7 +92,7 @@ class Covariance:
             first, *rest = (unit_scores(sample, codes) for sample in samples)
             sums = sum(rest, start=first)
             count = sums.shape[0]
-            out = out + sign * cross(sums, sums) * (count / (count - 1) if correct else 1)
+            out = out + sign * cross(sums, sums) * (count / max(count - 1, 1) if correct else 1)
         for sample in () if self.groups else samples:
             out = out + _independent(sample, self.kind)
             if self.lags is not None:
@@ -133,10 +133,16 @@ class Covariance:
         out = np.einsum("ij,ij->i", linear.bread @ self.meat(linear.scores), linear.bread)
         return np.sqrt(out if (out >= 0).all() else np.maximum(self.of(linear).diagonal(), 0))
 
+    @property
+    def hook(self) -> Callable[[Columns, Array, Array | None], Array] | None:
+        """What the bandwidth search needs to know."""
+        return self.excess if self.dependent else None
+
     def excess(self, span: Columns, resid: Array, counts: Array | None) -> Array:
-        """What dependence adds to the covariance of sums over a span; the bandwidth search's hook."""
+        """What dependence adds to the covariance of sums over a span."""
         sample = Sample(np.empty((len(resid), 0)), resid, counts=counts, span=span)
-        return self._sum([sample], False) - _independent(sample, "HC0")
+        own = replace(self, groups=tuple(codes[: len(resid)] for codes in self.groups))
+        return own._sum([sample], False) - _independent(sample, "HC0")
 
 
 def simultaneous_level(covariance: Array, alpha: float) -> float:

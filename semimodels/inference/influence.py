@@ -6,11 +6,12 @@ from functools import cached_property
 import numpy as np
 
 from semimodels.arrays import Array, chunks, scale_rows, times
+from semimodels.emplike.profile import find_peak
 from semimodels.inference.moments import Moments
 from semimodels.inference.scores import Pieces
 from semimodels.linalg import group_sums, whitener
 
-_REFINED = 32  # the most displacements that are taken from the likelihood itself
+_REFINED = 50  # the most displacements that are taken from the likelihood itself
 _NEGLIGIBLE = 0.02  # below this, the quadratic approximation is good to a few per cent
 
 
@@ -27,6 +28,17 @@ def weight_derivatives(part: Moments) -> Array:
 def displacement(part: Moments, theta: Array) -> float:
     """Twice the log likelihood that is lost by moving from the estimate to theta."""
     return float(np.maximum(part.equations.dual(theta).statistic - part.peak.statistic, 0))
+
+
+def solve_without(part: Moments, rows: Array, total: int) -> Array:
+    """theta without one copy of a lone row, or all copies of several, among `total` labelled."""
+    equations, gone = part.equations, np.isin(np.arange(total)[part.rows], rows)
+    if not gone.any():
+        return part.peak.theta
+    counts = np.ones(len(gone)) if equations.counts is None else equations.counts
+    counts = counts - gone * (1 if len(rows) == 1 else counts)
+    kept = np.flatnonzero(counts)
+    return find_peak(equations.resample(kept, counts[kept]), part.peak.theta).theta
 
 
 def group_steps(part: Moments, codes: Array) -> Array:
@@ -106,7 +118,7 @@ class LocalInfluence:
         for part in self.parts:
             units, steps = self.steps(part)
             found = _squares(times(steps, whitener(part.peak.covariance)))
-            large = np.flatnonzero(found > _NEGLIGIBLE) if len(self.parts) == 1 else []
+            large = np.flatnonzero(found > _NEGLIGIBLE * (self.units is None)) if len(self.parts) == 1 else []
             for row in sorted(large, key=found.__getitem__)[-_REFINED:]:
                 found[row] = displacement(part, part.peak.theta - steps[row])
             out[units] += found / len(self.parts)

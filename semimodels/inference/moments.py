@@ -1,5 +1,6 @@
 """One empirical-likelihood problem of a fit."""
 
+import copy
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -67,6 +68,7 @@ def likelihood(
     if len(parts) > 1 or (covariance.dependent and clustered[0] is None):
         loose = np.ones(len(basis), dtype=bool)
         if not joint.pivotal:  # its bootstrap would treat the rows as independent
+            joint = copy.copy(joint)
             joint.calibrations = ("scaled", "chi2")
     origin = centre - basis @ estimate
     return EmpiricalLikelihood(

@@ -26,6 +26,7 @@ from semimodels.exceptions import (
     SpecificationError,
     check_choice,
 )
+from semimodels.inference.covariance import Covariance
 from semimodels.results.base import SemiparametricResults
 from semimodels.results.core import Absent, SemiparametricResultsWrapper, Settings
 from semimodels.results.regression import RegressionResults
@@ -169,16 +170,14 @@ class SemiparametricModel(Model):
         other._attach(data, names)
         return other
 
-    def _fit(self, estimate: Callable[[Self, Dependence | None], Fit], method: str, cov_type: str | None, cov_kwds: Any, use_t: bool | None, unknown: Mapping[str, Any]) -> SemiparametricResultsWrapper:
+    def _fit(self, estimate: Callable[[Self, Covariance], Fit], method: str, cov_type: str | None, cov_kwds: Any, use_t: bool | None, unknown: Mapping[str, Any]) -> SemiparametricResultsWrapper:
         if unknown:
             check_keywords("fit", unknown, list(inspect.signature(self.fit).parameters)[:-1])
         check_choice("method", method, ("profile", "el"))
         request = Request.of(cov_type, cov_kwds, self._data.design)
         model, groups = self._with_groups(request)
         covariance, clusters = request.build(groups, model.nobs)
-        rows = len(model.endog)
-        own = replace(covariance, groups=tuple(codes[:rows] for codes in covariance.groups))
-        fit = estimate(model, own.excess if covariance.dependent else None)
+        fit = estimate(model, covariance)
         settings = Settings(method, covariance, clusters, use_t is not False)
         results = model._wrap(fit, settings)
         results.bse  # noqa: B018  (a failure belongs to the fit, not to the first table)
@@ -209,4 +208,4 @@ class SemiparametricModel(Model):
         use_t : bool
             Whether to use t and F, or else the normal and chi-squared distributions.
         """
-        return self._fit(type(self)._estimate, method, cov_type, cov_kwds, use_t, unknown)
+        return self._fit(lambda model, covariance: model._estimate(covariance.hook), method, cov_type, cov_kwds, use_t, unknown)

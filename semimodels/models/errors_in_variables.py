@@ -137,4 +137,4 @@ class ErrorsInVariables(SemiparametricModel):
             raise DataError(f"the validation rows have no {self.endog_names}")
         if use_validation_response is not None:
             recipe = replace(recipe, use_response=bool(use_validation_response))
-        return self._fit(lambda model, dependence: fit_mismeasured(model._pairing.samples, recipe, dependence), method, cov_type, cov_kwds, use_t, unknown)
+        return self._fit(lambda model, covariance: fit_mismeasured(model._pairing.samples, recipe, covariance), method, cov_type, cov_kwds, use_t, unknown)

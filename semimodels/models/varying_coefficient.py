@@ -55,7 +55,7 @@ class LocalModel(SemiparametricModel):
             default they do when the bandwidth is chosen automatically, since that bandwidth
             leaves a bias too large to ignore. Bands always do.
         """
-        return self._fit(lambda model, dependence: model._estimate_at(at, bias_correction, dependence), method, cov_type, cov_kwds, use_t, unknown)
+        return self._fit(lambda model, covariance: model._estimate_at(at, bias_correction, covariance.hook), method, cov_type, cov_kwds, use_t, unknown)
 
 
 class VaryingCoefficient(LocalModel):

@@ -12,7 +12,7 @@ from semimodels.design.dependence import Request
 from semimodels.estimators.record import Deletion, Fit
 from semimodels.exceptions import DataError, SemimodelsError, SizeError, SpecificationError
 from semimodels.inference.covariance import Covariance
-from semimodels.inference.influence import LocalInfluence, displacement
+from semimodels.inference.influence import LocalInfluence, displacement, solve_without
 from semimodels.inference.moments import Moments
 from semimodels.linalg import group_sums
 from semimodels.parallel import run_each
@@ -21,17 +21,17 @@ from semimodels.results import graphics
 MAX_REFITS = 10_000
 
 
-def _refit(fit: Fit, parts: list[Moments], at: float | None, rows: Array) -> Array:
+def _refit(fit: Fit, parts: list[Moments], rows: Array) -> Array:
     """The change in the parameters without some rows, and then the displacement."""
     try:
         other = fit.without(rows)
-        moved = [new.coefficients for new in other.perturbed(fit.influence_points(at))]
+        if fit.influence_points(0.0) is None:
+            moved = [np.linalg.lstsq(parts[0].basis, other.moments(0).coefficients - parts[0].origin)[0]]
+        else:  # each window's likelihood holds the constant coefficients, so its refit does too
+            moved = [solve_without(part, rows, fit.rows) for part in parts]
     except SemimodelsError:
         return np.full(len(fit.params) + 1, np.nan)
-    lost = [
-        displacement(part, np.linalg.lstsq(part.basis, new - part.origin)[0]) for part, new in zip(parts, moved)
-    ]
-    return np.append(fit.params - other.params, np.mean(lost))
+    return np.append(fit.params - other.params, np.mean(list(map(displacement, parts, moved))))
 
 
 class Influence:
@@ -199,7 +199,7 @@ class Influence:
     def _exact(self, sets: list[Array], index: pd.Index, n_jobs: int | None) -> pd.DataFrame:
         if len(sets) > MAX_REFITS:
             raise SizeError(f"{len(sets):,} refits are over the limit of {MAX_REFITS:,}; choose some rows")
-        found = run_each(partial(_refit, self._fit, self._parts, self._at), sets, n_jobs, "deletions")
+        found = run_each(partial(_refit, self._fit, self._parts), sets, n_jobs, "deletions")
         return pd.DataFrame(found, index, [*self._fit.names, "el_displacement"])
 
     def exact_deletion(self, rows: Any = None, *, n_jobs: int | None = None) -> pd.DataFrame:

@@ -41,9 +41,9 @@ class Criterion:
         self.excess: Array | None = None
         self._least, self._most = np.full(len(self.total) - 1, np.inf), np.zeros(len(self.total) - 1)
 
-    def learn_noise(self, bws: Bandwidths, counts: Array | None, dependence: Dependence | None) -> None:
+    def learn_noise(self, bws: Bandwidths, dependence: Dependence | None) -> None:
         """Estimate what weights and dependence cost, from the residuals at `bws`."""
-        system, weights = self.system, self.family.weights
+        system, weights, counts = self.system, self.family.weights, self.family.counts
         smoother = Backfit(system, self.lattices, bws)
         curves = system.inverse(self._maps(bws, None)) @ self.sums
         slopes = _regress(self._left(curves[None]))[0][:, 0]

@@ -22,6 +22,7 @@ Bandwidths: TypeAlias = tuple[Array, ...]  # one array for each term, one entry 
 EXACT_VARYING_ROWS = 4_000
 MAX_KNOTS = 6_000  # over all terms, each knot counted once for each of its curves
 _STEPS = 8  # knots in a bandwidth
+_LEAST_COUPLED = 100
 _MOST = {1: 800, 2: 58, 3: 15}  # knots on an axis, by the term's dimensions
 _MOST_COUPLED = {1: 256, 2: 36, 3: 11}
 _MOST_SEARCHED = {1: 800, 2: 36, 3: 11}
@@ -63,29 +64,29 @@ class Family:
     """Builds smoothers, and keeps the sorting and binning that they share.
 
     One curve by itself is exact. Surfaces, additive terms, curves beside fixed effects and
-    varying coefficients in large samples are binned. `weights` includes any frequencies, which
-    `nobs` counts.
+    varying coefficients in large samples are binned. `weights` includes the frequencies `counts`.
     """
 
     def __init__(
         self,
         terms: Sequence[SmoothTerm],
         weights: Array | None,
-        nobs: float,
+        counts: Array | None,
         absorb: Sequence[Array] = (),
     ) -> None:
-        self.terms, self.weights, self.nobs, self.absorb = terms, weights, nobs, absorb
+        self.terms, self.weights, self.counts, self.absorb = terms, weights, counts, absorb
+        self.nobs = nobs = 0.0 if not terms else float(len(terms[0].index) if counts is None else counts.sum())
         self.coupled = len(terms) > 1 or bool(absorb)
         self.lone = len(terms) == 1 and not absorb and terms[0].index.shape[1] == 1
         self.exact = self.lone and (terms[0].by is None or nobs <= EXACT_VARYING_ROWS)
         self._systems: dict[bytes, KnotSystem] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Family, (self.terms, self.weights, self.nobs, self.absorb)
+        return Family, (self.terms, self.weights, self.counts, self.absorb)
 
     @cached_property
     def rows(self) -> SortedRows:
-        return SortedRows.of(self.terms[0], self.weights)
+        return SortedRows.of(self.terms[0], self.weights, self.counts)
 
     @cached_property
     def effects(self) -> FixedEffects | None:
@@ -124,7 +125,8 @@ class Family:
             knots.append([])
             for values, bw in zip(axes, widths):
                 step = bw * term.kernel.width / _STEPS
-                count = min(int(self._usual_count(term)), most)
+                least = _LEAST_COUPLED if self.coupled and len(axes) == 1 else 0
+                count = min(max(int(self._usual_count(term)), least), most)
                 chosen = choose_knots(values, count)
                 while np.median(np.diff(chosen)) > step and count < min(most, len(values)):
                     count = min(int(1.5 * count), most)
@@ -159,7 +161,7 @@ class Family:
         spec = self.terms[term]
         if spec.by is None:
             return [Windows([(values, degree + 2)]) for values in self._values[term]]
-        return [(self.rows if self.lone else SortedRows.of(spec, None)).windows(degree)]
+        return [(self.rows if self.lone else SortedRows.of(spec, None, self.counts)).windows(degree)]
 
     def lattices(self, system: KnotSystem, degrees: Sequence[int] | None = None) -> list[Lattice]:
         out = []
@@ -169,7 +171,7 @@ class Family:
                 np.maximum(windows.needed(at), neighbour_distance(at, at, degree + 2))
                 for windows, at in zip(self.windows(j, degree), basis.knots)
             ]
-            floor = 0.5 / self.nobs if len(needed) > 1 else 0.0
+            floor = 0.03 / self.nobs if len(needed) > 1 else 0.0
             out.append(Lattice(basis.knots, system.own[j], needed, term.kernel, degree, floor))
         return out
 

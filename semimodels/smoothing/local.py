@@ -27,15 +27,16 @@ class SortedRows:
     z: Array  # (n,)
     regressors: Array | None  # (q, n): ones, then the columns whose coefficients vary
     weights: Array | None  # (n,)
+    counts: Array | None = None  # (n,) the frequencies among the weights
 
     @classmethod
-    def of(cls, term: SmoothTerm, weights: Array | None) -> "SortedRows":
+    def of(cls, term: SmoothTerm, weights: Array | None, counts: Array | None = None) -> "SortedRows":
         z = term.index[:, 0]
         order = np.argsort(z)
         regressors = None
         if term.by is not None:
             regressors = side_by_side([np.ones(len(z)), term.by]).T.take(order, axis=1)
-        return cls(order, z.take(order), regressors, take(weights, order))
+        return cls(order, z.take(order), regressors, take(weights, order), take(counts, order))
 
     def sort(self, values: Array) -> Array:
         """(n, k) in the caller's order to (k, n) in sorted order."""
@@ -58,7 +59,7 @@ class SortedRows:
 
     def windows(self, degree: int) -> Windows:
         by = None if self.regressors is None else self.regressors[1:].T
-        return Windows.for_polynomial(self.z, degree, by)
+        return Windows.for_polynomial(self.z, degree, by, self.counts)
 
 
 def _monomials(t: Array, degree: int) -> Array:

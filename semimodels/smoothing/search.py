@@ -116,7 +116,7 @@ class Search:
 
 
 def _cross_validation(
-    family: Family, columns: Array, counts: Array | None
+    family: Family, columns: Array
 ) -> Callable[[int, Bandwidths], Scorer]:
     """Leave-one-out error, which needs every row's leverage and so a whole fit each time."""
     weights = np.ones(len(columns)) if family.weights is None else family.weights
@@ -126,7 +126,7 @@ def _cross_validation(
         left = smoother.residuals(columns) * np.sqrt(weights)[:, None]
         basis = np.linalg.qr(left[:, :-1])[0]
         leverage = smoother.diagonal + np.square(basis).sum(axis=1)
-        slack = np.maximum(1 - leverage / (1 if counts is None else counts), 1e-3)
+        slack = np.maximum(1 - leverage / (1 if family.counts is None else family.counts), 1e-3)
         resid = left[:, -1] - basis @ (left[:, -1] @ basis)
         return float(np.log(np.square(resid / slack).sum() / family.nobs + 1e-300))
 
@@ -138,7 +138,6 @@ def _cross_validation(
 def select(
     family: Family,
     columns: Array,
-    counts: Array | None = None,
     dependence: Dependence | None = None,
     working: bool = False,
 ) -> Selection:
@@ -152,18 +151,18 @@ def select(
     system = family.search_system()
     if name == "cv" and dependence is None:
         search = Search(family.terms, system)
-        search.run(_cross_validation(family, columns, counts))
+        search.run(_cross_validation(family, columns))
         return search.selection(name)
 
     name = "gcv" if name == "cv" else name  # leaving out one row ignores dependence
     for zoom in (3, 9, 0):
         search, criterion = Search(family.terms, system), Criterion(family, system, columns, "unit" if working and name == "aicc" else name)
         search.run(criterion.scorer)
-        if dependence is not None or (family.weights is not counts and not working):
+        if dependence is not None or (family.weights is not family.counts and not working):
             for _ in range(3):
                 before = np.concatenate(search.bws)
                 # A generous pilot, since a tight one fits the very dependence that is sought.
-                criterion.learn_noise(tuple(2 * bw for bw in search.bws), counts, dependence)
+                criterion.learn_noise(tuple(2 * bw for bw in search.bws), dependence)
                 search.run(criterion.scorer)
                 if dependence is None or (np.concatenate(search.bws) < 1.3 * before).all():
                     break
@@ -194,4 +193,4 @@ def select_bandwidth(
     if len(term.variables) > 1:
         raise DataError("z must be one variable")
     rows = len(term.index)
-    return float(select(Family([term], checked, rows), as_columns(y, "y", rows)).bws[0][0])
+    return float(select(Family([term], checked, None), as_columns(y, "y", rows)).bws[0][0])

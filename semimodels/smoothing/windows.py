@@ -14,6 +14,11 @@ def distinct(ordered: Array) -> Array:
     return ordered if new.all() else ordered[np.concatenate([[True], new])]
 
 
+def repeated(values: Array, counts: Array | None) -> Array:
+    """Values repeated by their frequencies, as far as any window's demand could tell."""
+    return values if counts is None else np.repeat(values, np.minimum(counts, 200).astype(int))
+
+
 def neighbour_distance(values: Array, points: Array, count: int) -> Array:
     """The distance from each point to its `count`-th nearest among sorted `values`."""
     count = min(count, len(values))
@@ -40,7 +45,7 @@ class Windows:
         self.demands = demands
 
     @classmethod
-    def for_polynomial(cls, z: Array, degree: int, by: Array | None = None) -> "Windows":
+    def for_polynomial(cls, z: Array, degree: int, by: Array | None = None, counts: Array | None = None) -> "Windows":
         """The demands of a local polynomial in sorted `z`, and in `by` (rows, columns) times it.
 
         A window needs degree + 2 distinct values of z. With varying coefficients it needs them
@@ -48,13 +53,16 @@ class Windows:
         """
         demands = [(distinct(z), degree + 2)]
         if by is not None:
-            demands.append((z, 2 * (degree + 1) * (by.shape[1] + 1)))
+            demands.append((repeated(z, counts), 2 * (degree + 1) * (by.shape[1] + 1)))
+            if len(demands[0][0]) < len(z) <= 50_000:  # copies of a row support no more than it does
+                pairs = np.unique(z + 1j * (by @ np.sqrt(np.arange(2, 2 + by.shape[1]))))
+                demands.append((pairs.real, (degree + 2) * (by.shape[1] + 1)))
             # A column is often at one value if that value recurs early, so sample to find it.
             usual = []
             for column in by.T:
-                values, counts = np.unique(column[:: max(len(z) // 500, 1)], return_counts=True)
-                if counts.max() > max(counts.sum() // 5, 1):
-                    usual.append(column == values[counts.argmax()])
+                values, seen = np.unique(column[:: max(len(z) // 500, 1)], return_counts=True)
+                if seen.max() > max(seen.sum() // 5, 4):
+                    usual.append(column == values[seen.argmax()])
             dummies = [c == c.min() for c in by.T if usual and np.isin(c, (c.min(), c.max())).all()]
             sets = [~rows for rows in usual] + dummies
             sets += [np.logical_and.reduce(dummies)] if len(dummies) > 1 else []

@@ -16,7 +16,7 @@ from statsmodels.base.wrapper import ResultsWrapper
 
 import semimodels as sem
 from semimodels import storage
-from semimodels.exceptions import ExtrapolationWarning, SemimodelsError, SpecificationError
+from semimodels.exceptions import ConvergenceWarning, ExtrapolationWarning, SemimodelsError, SpecificationError
 from tests.data import EVERY, MODELS, frame, model
 
 DATA = frame().set_axis([f"row{j}" for j in range(400)])
@@ -78,7 +78,8 @@ def test_el_tests_take_positions_names_and_text(name):
     assert (first.df, first.status) == (1, "converged")
     assert_allclose([first.weights.sum(), first.nuisance_params["v"]], [1, value], rtol=1e-6)
     assert res.el_test(res.params).statistic < 1e-6
-    text = f"{res.params.index[-1]} - v = {res.params.iloc[-1] - value}, kind[T.b] = {res.params['kind[T.b]']}"
+    last = res.params.drop("v").index[-1]
+    text = f"{last} - v = {res.params[last] - value}, kind[T.b] = {res.params['kind[T.b]']}"
     assert_allclose(res.el_test(text).pvalue, res.f_test(text).pvalue, atol=0.05)
     assert abs(res.el_test([value], [j], calibration="bootstrap", reps=99).pvalue - pvalue) < 0.2
 
@@ -86,6 +87,9 @@ def test_el_tests_take_positions_names_and_text(name):
 @five
 def test_a_fit_by_el_reports_el(name):
     res = fitted(name, method="el")
+    if name == "nonlinear":  # with a = 0 the rate b runs off to infinity, so there is no p-value
+        with pytest.warns(ConvergenceWarning):
+            assert res.pvalues.isna().tolist() == [True, False, False, False, False]
     assert res.params.equals(fitted(name).params)
     assert_allclose(res.conf_int(), fitted(name).conf_int(method="el"))
     assert res.pvalues["kind[T.c]"] == res.el_test("kind[T.c] = 0").pvalue

@@ -91,8 +91,8 @@ def test_equals_direct_maximisation_and_its_curvature(link):
 
 @pytest.mark.parametrize("link", RATIOS)
 def test_known_curves_are_recovered(link):
-    res = density_ratio("y ~ x * s(w)", bounded(RATIOS[link], 40_000), link=link).fit(at=[0.2, 0.8])
-    assert_allclose(res.params[2:], [0.6, 0.9], atol=0.08)
+    res = density_ratio("y ~ x * s(w)", bounded(RATIOS[link], 60_000), link=link).fit(at=[0.2, 0.8])
+    assert (np.abs(res.params[2:] - [0.6, 0.9]) < 3 * res.bse[2:]).all() and res.bse.max() < 0.07
     assert res.test_smooth(null="constant").pvalue < 0.01 < res.test_smooth(null="linear").pvalue
 
 

@@ -75,7 +75,7 @@ def test_a_large_sample_finds_the_truth(design):
 def test_several_mismeasured_covariates_of_several_kinds():
     rng, data = np.random.default_rng(2), frame(9000)
     data["said"] = np.where(rng.random(9000) < 0.25, rng.choice(["a", "b", "c"], 9000), data["kind"])
-    data["v1"], data["v2"] = data["v"] + rng.normal(size=(2, 9000)) + data["x"] / 3
+    data["v1"], data["v2"] = (data["v"] + data["x"] / 3).to_numpy() + rng.normal(size=(2, 9000)) 
     data["y"] += data["x"] * data["v"] / 2
     surrogates = {"x": "w", "kind": "said", "v": ["v1", "v2"]}
     data.loc[1500:, list(surrogates)] = np.nan

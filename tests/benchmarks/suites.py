@@ -1,0 +1,193 @@
+"""Each suite yields (row, {column: text}). A ratio is the peer's time over ours."""
+
+import io
+import multiprocessing
+import resource
+from concurrent.futures import ProcessPoolExecutor
+
+import matplotlib.pyplot as plt
+import numpy as np
+import statsmodels.formula.api as smf
+from threadpoolctl import threadpool_limits
+
+import semimodels as sem
+from tests import peers
+from tests.benchmarks import cases
+from tests.benchmarks.timing import against, best, in_r, peak, seconds
+
+
+def _used(case, frame):
+    return frame[[name for name in frame if name in case.peer]]
+
+
+def _fit_row(case, sizes, threads=1):
+    row = {}
+    for n in sizes:
+        frame = case.make(n)
+        with threadpool_limits(threads):
+            own = best(case.fit, lambda frame=frame: frame)
+        peer = in_r(_used(case, frame), case.bam(threads), case.setup, threads) if case.peer else np.nan
+        row[f"{n:,}"] = against(own, peer)
+    return row
+
+
+def fits(sizes, wanted):
+    """`from_formula(...).fit()`, with the search and standard errors, against mgcv's bam."""
+    for name, case in (cases.MODELS | cases.FEATURES).items():
+        if wanted(name):
+            yield name, _fit_row(case, sizes)
+    if wanted(name := "partially linear, two threads each"):
+        yield name, _fit_row(cases.MODELS["partially linear"], sizes, 2)
+
+
+def inputs(sizes, wanted):
+    """The partially linear fit on other inputs, against bam."""
+    for name, case in cases.INPUTS.items():
+        if wanted(name):
+            yield name, _fit_row(case, sizes)
+
+
+def others(sizes, wanted):
+    """The partially linear fit against slower peers, where they finish in seconds."""
+    import pygam
+
+    case, rows = cases.MODELS["partially linear"], {"pygam, grid search": {}, "np::npplreg": {}}
+    for n in sizes:
+        frame = _used(case, case.make(n))
+        own = best(case.fit, lambda frame=frame: frame)
+        terms = sum(map(pygam.l, range(1, 6)), pygam.s(0))
+        if n <= 100_000:
+            x, y = frame.drop(columns="y").to_numpy(), frame["y"].to_numpy()
+            peer = best(lambda _, terms=terms, x=x, y=y: pygam.LinearGAM(terms).gridsearch(x, y, progress=False))
+            rows["pygam, grid search"][f"{n:,}"] = against(own, peer)
+        if n <= 1_000 and peers.has_package("np"):
+            code = f"npplreg(npplregbw(y ~ {cases.LINEAR} | z, data = d))"
+            rows["np::npplreg"][f"{n:,}"] = against(own, in_r(frame, code, "library(np); options(np.messages = FALSE)"))
+    yield from rows.items()
+
+
+def el(sizes, wanted):
+    """EL on a fresh fit without a smooth, against statsmodels with brackets given."""
+    rows, formula = {}, f"y ~ {cases.LINEAR}"
+    for n in sizes:
+        frame = cases.data(n)
+        model, ols = sem.PartiallyLinear.from_formula(formula, frame), smf.ols(formula, frame).fit()
+        null, wide = (ols.params + ols.HC0_se * [0.5, 1, -1, 0.5, -0.5, 0]).to_numpy(), 4 * ols.HC0_se
+
+        def intervals(_, ols=ols, wide=wide):
+            low, high = (ols.params - wide).to_numpy(), (ols.params + wide).to_numpy()
+            return [ols.conf_int_el(j, upper_bound=high[j], lower_bound=low[j]) for j in range(1, 6)]
+
+        def test(at, null=null):
+            return lambda res: res.el_test(null[at], at)
+
+        for name, own, peer, most in (
+            ("five intervals", lambda res: res.conf_int(cols=range(1, 6), method="el"), intervals, 10_000),
+            ("test of one coefficient", *[test(np.arange(1, 2))] * 2, 100_000),
+            ("test of the whole vector", *[test(np.arange(6))] * 2, np.inf),
+        ):
+            theirs = best(peer, lambda ols=ols: ols, 0.5) if n <= most else np.nan
+            rows.setdefault(name, {})[f"{n:,}"] = against(best(own, model.fit), theirs)
+    yield from rows.items()
+    case = cases.INPUTS["50 regressors"]
+    model = case.build(case.make(10_000))
+    yield "intervals for 50 coefficients", {"10,000": seconds(best(lambda r: r.conf_int(method="el"), model.fit))}
+
+
+def _draw(figure):
+    figure.canvas.draw()
+    plt.close(figure)
+
+
+def _save_and_load(res):
+    file = io.BytesIO()
+    res.save(file)
+    file.seek(0)
+    return sem.load(file)
+
+
+# name: (our work on a fresh result `r` and the frame `d`, the same on bam's fit `b`)
+OPERATIONS = {
+    "summary": (lambda r, d: str(r.summary()), "capture.output(summary(b))"),
+    "Wald tests": (lambda r, d: r.wald_test_terms(), "anova(b)"),
+    "EL test": (lambda r, d: r.el_test(r.params.iloc[-1] + r.bse.iloc[-1], -1), None),
+    "EL intervals": (lambda r, d: r.conf_int(method="el"), None),
+    "EL region": (lambda r, d: r.el_region(-1, -2, points=24), None),
+    "EL influence": (lambda r, d: r.get_influence().curvature, None),
+    "influence table": (lambda r, d: r.get_influence().summary_frame(), None),
+    "predict": (lambda r, d: r.predict(d), "predict(b, d)"),
+    "predict with errors": (lambda r, d: r.get_prediction(d).summary_frame(), "predict(b, d, se.fit = TRUE)"),
+    "curve and band": (lambda r, d: r.smooth_frame(simultaneous=True), None),
+    "test_smooth": (lambda r, d: r.test_smooth(), None),
+    "bw_sensitivity": (lambda r, d: r.bw_sensitivity(), None),
+    "plot_smooth": (lambda r, d: _draw(r.plot_smooth()), "png(tempfile()); plot(b, pages = 1); dev.off()"),
+    "plot_index": (lambda r, d: _draw(r.get_influence().plot_index()), None),
+    "save and load": (lambda r, d: _save_and_load(r), "unserialize(serialize(b, NULL))"),
+}
+
+
+def operations(sizes, wanted):
+    """Each operation's first call on a fresh result. Growth is over the last tenfold step."""
+    for model, case in cases.MODELS.items():
+        frames = [case.make(n) for n in sizes]
+        work = {"from_formula": (lambda _, d, case=case: case.build(d), None), "fit": (lambda _, d, case=case: case.fit(d), None)}
+        if model == "partially linear":
+            work["array fit"] = (lambda _, d: sem.PartiallyLinear(d["y"].values, d.values[:, 2:7], d["z"].values).fit(), None)
+        for name, (own, code) in (work | OPERATIONS).items():
+            if not wanted(f"{model}: {name}"):
+                continue
+            row, costs = {}, []
+            for frame in frames:
+                res = case.fit(frame)
+
+                def fresh(res=res, case=case, frame=frame, name=name):
+                    return None if name in work else case.fit(frame)
+
+                def job(given, own=own, frame=frame):
+                    return own(given, frame)
+
+                taken = best(job, fresh, 0.1 if len(frame) < 10**6 else 0.3)
+                compared = code and model == "partially linear"
+                peer = in_r(_used(case, frame), code, f"b <- {case.bam()}") if compared else np.nan
+                row[f"{len(frame):,}"] = against(taken, peer)
+                if any(frame is last for last in frames[-2:]):
+                    costs.append((taken, peak(job, fresh())))
+            growth = np.divide(*costs[::-1]) if costs[1:] else (np.nan, np.nan)
+            yield f"{model}: {name}", row | {"peak MB": f"{costs[-1][1]:.0f}", "time growth": f"{growth[0]:.1f}", "memory growth": f"{growth[1]:.1f}"}
+
+
+def _whole_process(job, rows):
+    threadpool_limits(1)
+    if job == "validation":
+        case, frame = cases.validation_design(max(rows // 200, 60), rows)
+    else:
+        case, frame = cases.MODELS["partially linear"], cases.standard(np.random.default_rng(0), rows)
+
+    def work(_):
+        res = case.fit(frame)
+        if job == "everything":
+            res.conf_int(method="el"), res.get_influence().summary_frame()
+
+    return best(work), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+
+def memory(sizes, wanted):
+    """Time, and the peak memory of a whole process that also holds the data."""
+    jobs = {
+        "partially linear fit, 1,000,000 rows": ("fit", 10**6),
+        "fit, EL intervals and influence, 1,000,000 rows": ("everything", 10**6),
+        "fit, EL intervals and influence, 10,000,000 rows": ("everything", 10**7),
+        "errors in variables, (60, 600)": ("validation", 600),
+        "errors in variables, (5,000, 1,000,000)": ("validation", 10**6),
+    }
+    for name in filter(wanted, jobs):
+        with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
+            taken, megabytes = pool.submit(_whole_process, *jobs[name]).result()
+        yield name, {"time": seconds(taken), "peak MB": f"{megabytes:.0f}"}
+    if peers.RSCRIPT and wanted("bam"):
+        case = cases.MODELS["partially linear"]
+        taken, megabytes = peers.time_in_r(_used(case, case.make(10**6)), case.bam())
+        yield "bam, 1,000,000 rows", {"time": seconds(taken), "peak MB": f"{megabytes:.0f}"}
+
+
+SUITES = {suite.__name__: suite for suite in (fits, inputs, others, el, operations, memory)}
