@@ -50,6 +50,13 @@ def take(values: Array | None, rows: Array | slice) -> Array | None:
     return None if values is None else values[rows]
 
 
+def inverse_order(order: Array) -> Array:
+    """Where each position stands in a permutation."""
+    place = np.empty_like(order)
+    place[order] = np.arange(len(order))
+    return place
+
+
 def product(first: Array | None, second: Array | None) -> Array | None:
     """Multiply two optional weight vectors; None stands for ones."""
     if first is None or second is None:

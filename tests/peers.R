@@ -5,7 +5,7 @@ names <- strsplit(args[2], ",")[[1]]
 d <- as.data.frame(matrix(readBin(args[1], "double", file.size(args[1]) / 8), ncol = length(names)))
 names(d) <- names
 suppressMessages(library(mgcv))
-eval(parse(text = args[4]))
+invisible(eval(parse(text = args[4])))
 code <- parse(text = args[5])
 if (args[3] == "0") {
   for (d in split(d, d$sample)) cat(format(eval(code), digits = 10), "\n")

@@ -1,7 +1,6 @@
 """Inference for curves that are linear in the response."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np

@@ -13,10 +13,10 @@ from semimodels.estimators.correction import Corrected, Discrepancy, Weighting, 
 from semimodels.estimators.first_stage import Adaptive, Published, check_strength, with_clusters
 from semimodels.estimators.nonlinear import (
     ResidualEquations,
+    RoughFit,
     check_interior,
     choose_bandwidths,
     fit_nonlinear,
-    RoughFit,
     solve_nonlinear,
 )
 from semimodels.estimators.predictor import mean_and_slopes

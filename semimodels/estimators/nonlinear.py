@@ -313,7 +313,7 @@ def solve_nonlinear(design: Design, family: Family, selection: Selection, found:
     exog = smoother.residuals(design.exog) if design.names else design.exog
     onto = exog.copy(order="F")
     whiten(onto, family.weights, design.names, noise_floors(design.exog, family.weights))
-    found, own = _solve(design, family.weights, smoother, onto, found, False, 1e-3 if rough else 1e-6)
+    found, own = _solve(design, family.weights, smoother, onto, found, False, 1e-3 if rough else max(1e-6, 1e-9 * len(exog)))
     columns = side_by_side([own[:, :-1], exog, own[:, -1]])
     sample = design.take(np.arange(0, len(columns), max(len(columns) // 500, 1)))
     raw = side_by_side([_linearised(sample, found)[:, :-1], sample.exog])

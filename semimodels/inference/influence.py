@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from semimodels.arrays import Array, chunks, scale_rows, times
+from semimodels.arrays import Array, chunks, inverse_order, scale_rows, times
 from semimodels.emplike.profile import find_peak
 from semimodels.inference.moments import Moments
 from semimodels.inference.scores import Pieces
@@ -135,9 +135,7 @@ class LocalInfluence:
             order.append(own[~seen[own]])
             seen[own] = True
         ranked = np.concatenate([*order, np.flatnonzero(~seen)])
-        place = np.empty_like(ranked)
-        place[ranked] = np.arange(self.count)
-        blocks = []
+        place, blocks = inverse_order(ranked), []
         for units, factor in factors:
             at = place[units]
             block = np.zeros((factor.shape[1], at.max() + 1 - at.min()))

@@ -2,13 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
 from scipy import sparse
 
-from semimodels.arrays import Array, Matrix, scale_rows
+from semimodels.arrays import Array, Matrix, inverse_order, scale_rows
 from semimodels.linalg import indicator
 
 
@@ -20,8 +19,8 @@ class Columns(Protocol):
     def gram(self, weights: Array | None) -> Array:
         """P' diag(weights) P."""
 
-    def cross(self, values: Array) -> Array:
-        """P' values."""
+    def cross(self, values: Array, weights: Array | None = None) -> Array:
+        """P' diag(weights) values."""
 
     def combine(self, values: Array) -> Array:
         """P values."""
@@ -91,21 +90,15 @@ class Pieces:
                     out[columns, part] = out[part, columns].T
         return out
 
-    def cross(self, values: Array) -> Array:
-        ordered = values.T.take(self.order, axis=1).T
+    def cross(self, values: Array, weights: Array | None = None) -> Array:
+        ordered = scale_rows(values, weights).T.take(self.order, axis=1).T
         return np.concatenate([b.T @ ordered[run] for run, b in zip(self.runs, self.blocks)])
 
     def combine(self, values: Array) -> Array:
         ordered = np.zeros((values.shape[1], len(self.order)))
         for run, part, block in zip(self.runs, self.parts, self.blocks):
             ordered[:, run] += values[part].T @ block.T
-        return ordered.take(self._place, axis=1).T
-
-    @cached_property
-    def _place(self) -> Array:
-        place = np.empty_like(self.order)
-        place[self.order] = np.arange(len(place))
-        return place
+        return ordered.take(inverse_order(self.order), axis=1).T
 
     def aggregate(self, factor: Array, groups: Array | None) -> Matrix:
         codes = np.arange(len(factor)) if groups is None else groups

@@ -157,7 +157,7 @@ class Backfit:
         return self.system.extend(self.system.extend(self._inverse.T).T) + minor
 
     def sums(self, values: Array) -> Array:
-        return self.span.cross(scale_rows(values, self.weights))
+        return self.span.cross(values, self.weights)
 
     def coefficients(self, values: Array) -> Array:
         return self._matrix @ self.sums(values)

@@ -1,13 +1,13 @@
 """Linear binning: the matrix that interpolates from a lattice of knots to the rows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from itertools import product
 
 import numpy as np
 from scipy import sparse
 
-from semimodels.arrays import Array, Matrix
+from semimodels.arrays import Array, Matrix, inverse_order, take
 from semimodels.smoothing.knots import locate
 
 
@@ -50,53 +50,72 @@ class Basis:
         corners = cells[:, None] + np.ravel_multi_index(tuple(steps.T), self.shape)
         self.columns = (corners[..., None] * self.curves + np.arange(self.curves)).reshape(len(cells), -1)
 
-    def _cells(self) -> Iterator[tuple[int, Array, Array]]:
-        """Yield each cell's number, its rows, and their entries; a large cell comes in pieces."""
-        start, step = 0, 1 << 13
-        for cell, stop in enumerate(self.filled.cumsum().tolist()):
-            for low in range(start, stop, step):
-                part = slice(low, min(low + step, stop))
-                yield cell, self.order[part], self.local[:, part]
-            start = stop
+    @cached_property
+    def _pieces(self) -> list[tuple[int, slice]]:
+        """Each cell's number and its run of sorted rows; a large cell comes in several."""
+        ends, step = self.filled.cumsum().tolist(), 1 << 13
+        runs = enumerate(zip([0, *ends], ends))
+        return [(cell, slice(low, min(low + step, stop))) for cell, (start, stop) in runs for low in range(start, stop, step)]
+
+    @cached_property
+    def _place(self) -> Array:
+        return inverse_order(self.order)
 
     def gram(self, weights: Array | None) -> Matrix:
         """B' W B, as a sparse matrix."""
-        width = len(self.local)
+        width, ordered = len(self.local), take(weights, self.order)
         blocks = np.zeros((len(self.filled), width, width))
-        for cell, rows, local in self._cells():
-            blocks[cell] += (local.copy() if weights is None else local * weights.take(rows)) @ local.T
+        for cell, run in self._pieces:
+            local = self.local[:, run]  # a copy, since BLAS's symmetric product is slower here
+            blocks[cell] += (local.copy() if ordered is None else local * ordered[run]) @ local.T
         at = np.repeat(self.columns, width), np.tile(self.columns, width).ravel()
         return sparse.csr_array((blocks.ravel(), at), shape=(self.size, self.size))
 
-    def cross(self, values: Array) -> Array:
-        """B' values, for (n, k) values."""
-        out = np.empty((self.size, values.shape[1]))
-        starts = self.filled.cumsum() - self.filled
-        for column, target in zip(values.T, out.T):
-            ordered = column.take(self.order)
-            sums = [np.add.reduceat(ordered * local, starts) for local in self.local]
-            target[:] = np.bincount(self.columns.T.ravel(), np.concatenate(sums), self.size)
-        return out
+    def cross(self, values: Array, weights: Array | None = None) -> Array:
+        """B' W values, for (n, k) values."""
+        out, ordered = np.empty((values.shape[1], self.size)), np.empty(self.rows)
+        starts, where = self.filled.cumsum() - self.filled, self.columns.T.ravel()
+        local = self.local if weights is None or not len(out) else self.local * weights.take(self.order)
+        for column, target in zip(values.T, out):
+            column.take(self.order, out=ordered, mode="clip")
+            if self.rows > 500 * len(starts):
+                sums = np.zeros((len(starts), len(local)))
+                for cell, run in self._pieces:
+                    sums[cell] += local[:, run] @ ordered[run]
+            else:
+                sums = np.add.reduceat(local * ordered, starts, axis=1).T
+            target[:] = np.bincount(where, sums.T.ravel(), self.size)
+        return out.T
+
+    def group_sums(self, factor: Array, groups: Array) -> Array:
+        """The rows of B times `factor`, summed within groups coded 0, 1, ..."""
+        out = np.zeros((self.size, int(groups.max()) + 1))
+        factor, groups = factor.take(self.order), groups.take(self.order)
+        for cell, run in self._pieces:
+            for column, local in zip(self.columns[cell], self.local[:, run] * factor[run]):
+                out[column] += np.bincount(groups[run], local, out.shape[1])
+        return out.T
 
     def quadratic(self, matrix: Array) -> Array:
         """The diagonal of B matrix B'."""
         blocks, out = matrix[self.columns[..., None], self.columns[:, None]], np.empty(self.rows)
-        for cell, rows, local in self._cells():
-            out[rows] = np.einsum("ji,ji->i", blocks[cell] @ local, local)
-        return out
+        for cell, run in self._pieces:
+            np.einsum("ji,ji->i", blocks[cell] @ self.local[:, run], self.local[:, run], out=out[run])
+        return out.take(self._place)
 
     def combine(self, values: Array) -> Array:
         """B values, for (K q, k) values."""
         blocks, out = values[self.columns], np.empty((values.shape[1], self.rows))
-        for cell, rows, local in self._cells():
-            out[:, rows] = blocks[cell].T @ local
+        for cell, run in self._pieces:
+            np.matmul(blocks[cell].T, self.local[:, run], out=out[:, run])
+        for row in out:
+            row[:] = row.take(self._place, mode="clip")
         return out.T
 
     @cached_property
     def matrix(self) -> Matrix:
         """B itself, with the same number of entries in each row."""
-        place = np.empty(self.rows, dtype=np.intp)
-        place[self.order] = np.arange(self.rows)
+        place = self._place
         cell = np.repeat(np.arange(len(self.filled), dtype=np.int32), self.filled).take(place)
         data = np.ascontiguousarray(self.local.T).take(place, axis=0).ravel()
         columns = self.columns.astype(np.int32).take(cell, axis=0).ravel()

@@ -7,7 +7,7 @@ import numpy as np
 
 from semimodels.arrays import Array, scale_rows
 from semimodels.linalg import gram, solve_many
-from semimodels.smoothing.additive import Backfit, KnotSystem
+from semimodels.smoothing.additive import KnotSystem
 from semimodels.smoothing.binned import BinnedSmoother
 from semimodels.smoothing.family import Bandwidths, Family
 from semimodels.smoothing.span import Span
@@ -31,8 +31,8 @@ class Criterion:
         self.family, self.system, self.name = family, system, name
         self.lattices = family.lattices(system)
         effects, weights = family.effects, family.weights
-        self.columns = effects.demean(columns) if effects else columns - columns.mean(axis=0)
-        sums = system.span.cross(scale_rows(self.columns, weights))
+        self.columns = effects.demean(columns) if effects else np.subtract(columns, columns.mean(axis=0), out=columns)
+        self._raw = sums = system.span.cross(self.columns, weights)
         self.total = gram(self.columns, weights) - sums.T @ system.minor_effects(sums)
         self.sums = system.reduce(sums)
         self.nobs = family.nobs - system.absorbed
@@ -44,10 +44,11 @@ class Criterion:
     def learn_noise(self, bws: Bandwidths, dependence: Dependence | None) -> None:
         """Estimate what weights and dependence cost, from the residuals at `bws`."""
         system, weights, counts = self.system, self.family.weights, self.family.counts
-        smoother = Backfit(system, self.lattices, bws)
         curves = system.inverse(self._maps(bws, None)) @ self.sums
         slopes = _regress(self._left(curves[None]))[0][:, 0]
-        resid = smoother.residuals((self.columns @ np.append(-slopes, 1))[:, None])[:, 0]
+        mix = np.append(-slopes, 1)[:, None]
+        fitted = system.span.combine((system.extend(curves) + system.minor_effects(self._raw)) @ mix)
+        resid = self.columns @ mix[:, 0] - fitted[:, 0]
         scores = scale_rows(resid, weights)
         variance = scores @ resid / self.family.nobs
         if not variance > 0:

@@ -21,7 +21,7 @@ from semimodels.smoothing.windows import Windows, distinct, neighbour_distance
 Bandwidths: TypeAlias = tuple[Array, ...]  # one array for each term, one entry for each variable
 EXACT_VARYING_ROWS = 4_000
 MAX_KNOTS = 6_000  # over all terms, each knot counted once for each of its curves
-_STEPS = 8  # knots in a bandwidth
+_STEPS = 8  # knots in a bandwidth; half as many do once windows hold thousands of rows
 _LEAST_COUPLED = 100
 _MOST = {1: 800, 2: 58, 3: 15}  # knots on an axis, by the term's dimensions
 _MOST_COUPLED = {1: 256, 2: 36, 3: 11}
@@ -124,7 +124,7 @@ class Family:
             most = self._most(term, _MOST_COUPLED if self.coupled else _MOST)
             knots.append([])
             for values, bw in zip(axes, widths):
-                step = bw * term.kernel.width / _STEPS
+                step = bw * term.kernel.width / (_STEPS if self.nobs < 50_000 else _STEPS / 2)
                 least = _LEAST_COUPLED if self.coupled and len(axes) == 1 else 0
                 count = min(max(int(self._usual_count(term)), least), most)
                 chosen = choose_knots(values, count)

@@ -1,9 +1,9 @@
 """Kernels, as functions and as the polynomials that running sums need."""
 
 from dataclasses import dataclass
-from math import factorial
 
 import numpy as np
+from scipy import special
 
 from semimodels.arrays import Array
 from semimodels.exceptions import check_choice
@@ -18,7 +18,7 @@ _SHAPES = {
     "gaussian": ((2 * np.pi) ** -0.5, 0),
 }
 KERNELS = tuple(_SHAPES)
-_GAUSSIAN_TERMS = 21
+_GAUSSIAN_TERMS = 26
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ class Kernel:
         return self(u) if self.name == "gaussian" else None
 
     def polynomial(self, t: Array) -> Array:
-        """Coefficients in u of K(u - t) / envelope(u), for 0 <= t < 1 and u in the window.
+        """Coefficients in u of K(u - t) / envelope(u), for t near 0 and u in the window.
 
         For the triangular kernel this is the right half; the left half adds 2 (u - t).
         """
@@ -94,7 +94,8 @@ class Kernel:
             out[0] = self(t)
             for m in range(1, self.terms):
                 np.multiply(out[m - 1], t, out=out[m])
-            return out / np.array([float(factorial(m)) for m in range(self.terms)])[:, None]
+            out *= 1 / special.factorial(np.arange(self.terms))[:, None]
+            return out
         if self.name == "triangular":
             out[0], out[1] = 1 + t, -1
             return out

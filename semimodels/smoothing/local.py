@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from semimodels.arrays import Array, scale_rows, side_by_side, take
+from semimodels.arrays import Array, inverse_order, scale_rows, side_by_side, take
 from semimodels.exceptions import DataError
 from semimodels.linalg import solve_many
 from semimodels.smoothing.kernels import Kernel
@@ -42,12 +42,13 @@ class SortedRows:
         """(n, k) in the caller's order to (k, n) in sorted order."""
         return values.T.take(self.order, axis=1, mode="clip")
 
-    def unsort(self, values: Array) -> Array:
+    @cached_property
+    def _place(self) -> Array:
+        return inverse_order(self.order)
+
+    def unsort(self, values: Array, out: Array | None = None) -> Array:
         """(k, n) in sorted order to (n, k) in the caller's order."""
-        out = np.empty(values.shape)
-        for source, target in zip(values, out):
-            target[self.order] = source
-        return out.T
+        return values.take(self._place, axis=1, out=out, mode="clip").T
 
     def expand(self, values: Array) -> Array:
         """Weighted products of each regressor with each row of `values`: (q * k, n)."""
@@ -250,12 +251,10 @@ class LocalPolynomial:
         """(I - S) applied to `values` (k, n), which are sorted, centred and not changed."""
         coefficients = self._solution[0]
         out = np.empty(values.shape)
-        step = max(16 // len(coefficients), 1)  # as many columns as stay in cache
+        step = max(16 // len(coefficients), 1) * (1 + 7 * (self.kernel.name == "gaussian"))  # as many columns as stay in cache
         for columns in np.array_split(np.arange(len(values)), -(-len(values) // step)):
             part = slice(columns[0], columns[-1] + 1)
-            for targets, t, sums in self._sums(self.rows.expand(values[part]), self.degree + 1):
-                sums = sums.reshape(len(coefficients), -1, len(t))
-                fitted = np.einsum("ri,rki->ki", coefficients[:, targets], sums)
+            for targets, fitted in self._sums.combine(self.rows.expand(values[part]), coefficients, self.degree + 1):
                 np.subtract(values[part, targets], fitted, out=out[part, targets])
         return out
 
@@ -263,7 +262,7 @@ class LocalPolynomial:
         """(I - S) values, for a matrix with one row for each row of z."""
         ordered = self.rows.sort(values)
         ordered -= ordered.mean(axis=1, keepdims=True)
-        return self.rows.unsort(self.residuals_sorted(ordered))
+        return self.rows.unsort(self.residuals_sorted(ordered), ordered)
 
     def apply(self, values: ArrayLike) -> Array:
         """S values: the fitted values of a vector, or of each column of a matrix."""

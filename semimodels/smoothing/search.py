@@ -59,7 +59,7 @@ class Search:
     @property
     def at_floor(self) -> bool:
         """Whether some bandwidth is so small that finer knots might change it."""
-        return any((self.ticks[j] > self.deepest[j] - 12).any() for j in self.free)
+        return any((self.ticks[j] > self.deepest[j] - 12 // len(self.ticks[j]) ** 2).any() for j in self.free)
 
     def _best(self, term: int, scorer: Scorer, ticks: Array, known: dict[bytes, float]) -> Array:
         """Score any new candidates, move to the best, and return the scores."""
@@ -143,7 +143,7 @@ def select(
 ) -> Selection:
     """Choose bandwidths for the regression of the last of `columns` on the others.
 
-    A `working` response, from one step of local scoring, has the weights as its precisions.
+    The columns may be centred in place. A `working` response, from one step of local scoring, has the weights as its precisions.
     """
     if fixed := fixed_bandwidths(family.terms):
         return fixed
@@ -193,4 +193,4 @@ def select_bandwidth(
     if len(term.variables) > 1:
         raise DataError("z must be one variable")
     rows = len(term.index)
-    return float(select(Family([term], checked, None), as_columns(y, "y", rows)).bws[0][0])
+    return float(select(Family([term], checked, None), as_columns(y, "y", rows).copy()).bws[0][0])

@@ -1,7 +1,8 @@
 """The columns from which a binned fit is made."""
 
+import operator
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import combinations
 
 import numpy as np
@@ -60,21 +61,24 @@ class Span:
             out -= half + half.T
         return out
 
-    def cross(self, values: Array) -> Array:
-        """P' values."""
+    def cross(self, values: Array, weights: Array | None = None) -> Array:
+        """P' diag(weights) values."""
         if self.effects:
-            return self._matrix.T @ values - self.means.T @ group_sums(values, self.effects.codes)
-        return np.concatenate([basis.cross(values) for basis in self.bases])
+            sums = group_sums(values, self.effects.codes, weights)
+            return scale_rows(self._matrix, weights).T @ values - self.means.T @ sums
+        return np.concatenate([basis.cross(values, weights) for basis in self.bases])
 
     def combine(self, values: Array) -> Array:
         """P values."""
         if self.effects:
             return self.effects.demean(np.asfortranarray(self._matrix @ values))
         each = [basis.combine(values[part]) for basis, part in zip(self.bases, self.parts)]
-        return sum(each[1:], start=each[0])
+        return reduce(operator.iadd, each)
 
     def aggregate(self, factor: Array, groups: Array | None) -> Matrix:
         """The rows of P times `factor`, summed within `groups` if given. The result is sparse."""
+        if groups is not None and not self.effects and groups.max() * self.size < 2 * len(groups):
+            return sparse.csr_array(np.hstack([basis.group_sums(factor, groups) for basis in self.bases]))
         summing = indicator(np.arange(len(factor)) if groups is None else groups, None, factor)
         summing = summing.T.tocsr()
         out = summing @ self._matrix

@@ -12,6 +12,7 @@ matrix product; only the points near the windows' edges need running sums.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from math import prod
 
 import numpy as np
 
@@ -19,7 +20,8 @@ from semimodels.arrays import Array, chunks
 from semimodels.smoothing.kernels import Kernel
 
 _GROUP_WIDTH = 0.8  # in bandwidths; below 1 so that the anchor has weight in every window
-_PIECE = 4096
+_SMOOTH_WIDTH = 2.4  # the Gaussian's anchor is in the middle of its group
+_PIECE = 12_288
 _LANES = 16
 
 
@@ -32,6 +34,21 @@ def _batches(sizes: Array, budget: int) -> list[slice]:
             out.append(slice(start, position))
             start, largest = position, size
     return [*out, slice(start, len(sizes))] if len(sizes) else []
+
+
+def _shaped(buffer: Array, *shape: int) -> Array:
+    return buffer[: prod(shape)].reshape(shape)
+
+
+def _groups(targets: Array, widths: Array, width: float) -> Array:
+    """The first target of each run that has one bandwidth and spans under `width` of them."""
+    origin, runs = targets[len(targets) // 2], np.flatnonzero(widths[1:] != widths[:-1]) + 1
+    step = width * widths[0]
+    if not len(runs) and np.spacing(abs(origin)) * 1e3 < step > 64 * (targets[-1] - targets[0]) / len(targets):
+        edges = np.arange(np.ceil((targets[0] - origin) / step), (targets[-1] - origin) / step + 1e-9)
+        return np.unique(np.append(targets.searchsorted(origin + step * edges), 0) % len(targets))
+    cell = np.floor((targets - origin) / (width * widths))
+    return np.unique(np.concatenate([[0], runs, np.flatnonzero(cell[1:] != cell[:-1]) + 1]))
 
 
 def _search(z: Array, bounds: Array) -> Array:
@@ -62,28 +79,36 @@ class KernelSums:
 
     def __init__(self, z: Array, targets: Array, widths: Array, kernel: Kernel) -> None:
         self.z, self.targets, self.kernel = z, targets, kernel
-        cell = np.floor((targets - targets[len(targets) // 2]) / (_GROUP_WIDTH * widths))
-        opens = np.concatenate([[True], (cell[1:] != cell[:-1]) | (widths[1:] != widths[:-1])])
-        groups = np.flatnonzero(opens)
-        if kernel.name == "gaussian":  # no sharp edge, so a whole group shares one window
+        smooth = kernel.name == "gaussian"  # no sharp edge, so a whole group shares one window
+        groups = _groups(targets, widths, _SMOOTH_WIDTH if smooth else _GROUP_WIDTH)
+        anchors, even = targets[groups], (widths[groups] == widths[0]).all()
+        if smooth:
             sizes = np.diff(groups, append=len(targets))
-            offsets = (-kernel.reach, kernel.reach + _GROUP_WIDTH)
-            ends = [z.searchsorted(targets[groups] + o * widths[groups]) for o in offsets]
-            positions = [np.repeat(end, sizes) for end in ends]
+            lasts, reach = targets[groups + sizes - 1], kernel.reach * widths[groups]
+            positions = [np.repeat(z.searchsorted(end), sizes) for end in (anchors - reach, lasts + reach)]
+            anchors = anchors + (lasts - anchors) / 2
         else:
-            reach = kernel.reach * widths
-            positions = [_search(z, targets - reach), _search(z, targets + reach)]
+            reach = kernel.reach * (widths[:1] if even else widths)
+            right = _search(z, targets + reach)
             if reach.min() < np.spacing(max(-targets[0], targets[-1])):
-                positions[1] = np.maximum(positions[1], z.searchsorted(targets, "right"))
-            positions += [_search(z, targets)] if kernel.name == "triangular" else []
+                right = np.maximum(right, z.searchsorted(targets, "right"))
+            # With one width, j is left of i's window exactly when i is right of j's.
+            mirror = even and targets is z
+            left = np.bincount(right, minlength=len(z))[: len(z)].cumsum() if mirror else _search(z, targets - reach)
+            positions = [left, right] + ([_search(z, targets)] if kernel.name == "triangular" else [])
 
-        cost = sum(positions, np.arange(len(targets))) // (3 * _PIECE)
-        opens[1:] |= cost[1:] != cost[:-1]
-        self.first = first = np.flatnonzero(opens)
+        # Pieces are cut on a sample of the targets, which is near enough.
+        stride = max(_PIECE // 128, 1) if even and len(targets) > 8 * _PIECE else 1
+        sample = np.arange(0, len(targets), stride)
+        cost = sum((at[::stride] for at in positions), sample) // (3 * _PIECE)
+        cuts = sample[1:][cost[1:] != cost[:-1]]
+        jumps = sample[1:][np.diff(cost) > 1] if stride > 1 else sample[:0]
+        cuts = np.concatenate([groups, cuts, (jumps[:, None] - np.arange(stride)).ravel()])
+        self.first = first = np.unique(cuts)
         self.sizes = np.diff(first, append=len(targets))
         last = first + self.sizes - 1
         group = groups.searchsorted(first, "right") - 1
-        self.anchor, self.width = targets[groups[group]], widths[first]
+        self.anchor, self.width = anchors[group], widths[first]
         self.heads = first.searchsorted(groups)  # the first piece of each group
         self.edges = [
             _Edge(step, at, at[first if step > 0 else last], at[last] - at[first])
@@ -134,13 +159,13 @@ class KernelSums:
             np.cumsum(outwards, axis=0, out=outwards)
         return sums
 
-    def _to_edge(self, edge: _Edge, values: Array, shared: Array, batch: slice, rows: slice) -> Array:
+    def _to_edge(self, edge: _Edge, values: Array, shared: Array, batch: slice, rows: slice, work: Array, out: Array) -> Array:
         """Sums from the anchor to each target's end of the window: (order, columns, targets)."""
         base = shared[batch].transpose(1, 2, 0)
         sizes, inner = self.sizes[batch], edge.inner[batch]
         extent = int(edge.extent[batch].max())
         if not extent:
-            return np.repeat(base, sizes, axis=2)
+            return base if len(sizes) == 1 else np.repeat(base, sizes, axis=2)
         # Slot s of a piece holds its s-th source outwards, and slot 0 the shared sum. Slots are
         # dealt across lanes so that most of the running sum is whole-array additions, which are
         # many times faster than np.cumsum.
@@ -148,7 +173,7 @@ class KernelSums:
         slots = np.arange(blocks * _LANES).reshape(blocks, 1, _LANES).T
         index = (inner - (edge.step > 0))[:, None] + edge.step * slots
         u = self._coordinate(self.z.take(index, mode="clip"), batch)
-        sums = np.empty((len(base), len(values), _LANES, count, blocks))
+        sums = _shaped(work, len(base), len(values), _LANES, count, blocks)
         values.take(index, axis=1, mode="clip", out=sums[0])
         for m in range(1, len(base)):
             np.multiply(sums[m - 1], u, out=sums[m])
@@ -163,33 +188,60 @@ class KernelSums:
         where = (slot & (_LANES - 1)) * (count * blocks) + slot // _LANES
         if count > 1:
             where += np.repeat(np.arange(count) * blocks, sizes)
-        return sums.reshape(len(base), len(values), -1).take(where, axis=2, mode="clip")
+        found = _shaped(out, len(base), len(values), len(where))
+        return sums.reshape(len(base), len(values), -1).take(where, axis=2, out=found, mode="clip")
+
+    def _moments(self, values: Array, powers: int) -> Iterator[tuple[slice, Array, Array, Array | None]]:
+        """Yield (targets, t, the window's sums of u^m v, those of its left half if needed).
+
+        The sums are (order, columns, targets), or (order, columns, 1) if the targets share them.
+        """
+        shared = [self._shared(edge, values, powers + self.kernel.terms - 1) for edge in self.edges]
+        batches = _batches(self.load + _LANES, _PIECE)
+        # Reused, since fresh memory for each batch costs as much as the sums themselves.
+        most = min(max(self.load.max() + _LANES, _PIECE), len(self.load) * (self.load.max() + _LANES))
+        work, *outputs = np.empty((1 + len(shared), shared[0][0].size * most))
+        for batch in batches:
+            sizes = self.sizes[batch]
+            rows = slice(self.first[batch.start], self.first[batch.start] + sizes.sum())
+            anchor, width = self.anchor[batch], self.width[batch]
+            if len(sizes) > 1:
+                anchor, width = np.repeat(anchor, sizes), np.repeat(width, sizes)
+            left, right, *middle = (
+                self._to_edge(edge, values, base, batch, rows, work, out) for edge, base, out in zip(self.edges, shared, outputs)
+            )
+            whole = np.add(left, right, out=right if self.edges[1].extent[batch].any() else None)
+            yield rows, (self.targets[rows] - anchor) / width, whole, left + middle[0] if middle else None
 
     def __call__(self, values: Array, powers: int) -> Iterator[tuple[slice, Array, Array]]:
         """Yield (targets, t, sums) for `values` of shape (columns, sources).
 
         `sums[r, k, i]` is the sum with power r < `powers` of column k at target i.
         """
-        terms = self.kernel.terms
-        order = powers + terms - 1
-        shared = [self._shared(edge, values, order) for edge in self.edges]
-        for batch in _batches(self.load + _LANES, _PIECE):
-            sizes = self.sizes[batch]
-            rows = slice(self.first[batch.start], self.first[batch.start] + sizes.sum())
-            anchor, width = self.anchor[batch], self.width[batch]
-            if len(sizes) > 1:
-                anchor, width = np.repeat(anchor, sizes), np.repeat(width, sizes)
-            t = (self.targets[rows] - anchor) / width
-            left, raw, *middle = (
-                self._to_edge(edge, values, base, batch, rows)
-                for edge, base in zip(self.edges, shared)
-            )
-            raw += left
+        for rows, t, whole, left in self._moments(values, powers):
             polynomial = self.kernel.polynomial(t)
-            sums = np.empty((powers, len(values), len(t)))
+            sums = np.array([_contract(polynomial, whole[r : r + len(polynomial)]) for r in range(powers)])
+            yield rows, t, sums if left is None else sums + 2 * (left[1:] - t * left[:-1])
+
+    def combine(self, values: Array, weights: Array, powers: int) -> Iterator[tuple[slice, Array]]:
+        """Yield (targets, the sums combined by each target's own `weights`).
+
+        `values` has q blocks of k columns, `weights` is (powers * q, targets), and the result is
+        (k, targets). Folding the weights into the kernel first saves a pass over the columns.
+        """
+        for rows, t, whole, left in self._moments(values, powers):
+            own, polynomial = weights[:, rows].reshape(powers, -1, len(t)), self.kernel.polynomial(t)
+            folded = np.zeros((len(whole), *own.shape[1:]))
             for r in range(powers):
-                np.einsum("mi,mki->ki", polynomial, raw[r : r + terms], out=sums[r])
-            if middle:
-                left += middle[0]
-                sums += 2 * (left[1:] - t * left[:-1])
-            yield rows, t, sums
+                folded[r : r + len(polynomial)] += polynomial[:, None] * own[r]
+            out = _contract(folded, whole)
+            if left is not None:
+                out += 2 * _contract(own, left[1:] - t * left[:-1])
+            yield rows, out
+
+
+def _contract(weights: Array, sums: Array) -> Array:
+    """Sum over all but the last axis of `weights`, leaving (columns, targets)."""
+    weights = weights.reshape(-1, weights.shape[-1])
+    sums = sums.reshape(len(weights), -1, sums.shape[-1])
+    return sums[..., 0].T @ weights if sums.shape[-1] == 1 else np.einsum("mi,mki->ki", weights, sums)
