@@ -135,7 +135,7 @@ def triangle(columns: Array, weights: Array | None = None) -> Array:
     out = np.zeros((width, width))
     for part in chunks(len(columns), width // max(width // 32, 1)):
         block = columns[part] if weights is None else columns[part] * np.sqrt(weights[part, None])
-        out = np.linalg.qr(np.vstack([out, block]), mode="r")
+        out[:] = np.linalg.qr(np.vstack([out, block]), mode="r")
     return out
 
 

@@ -39,8 +39,16 @@ def frame(n=400, seed=0):
 # name: (class, formula, options). Each has a constant coefficient named v.
 MODELS = {
     "linear": (sem.PartiallyLinear, "y ~ v + x + kind + s(z)", {}),
-    "nonlinear": (sem.PartiallyNonlinear, "curved ~ nl(a * exp(-b * x), a=1, b=1) + v + kind + s(z)", {}),
-    "mismeasured": (sem.ErrorsInVariables, "y ~ v + true + kind + s(z)", {"surrogates": {"true": "w"}}),
+    "nonlinear": (
+        sem.PartiallyNonlinear,
+        "curved ~ nl(a * exp(-b * x), a=1, b=1) + v + kind + s(z)",
+        {},
+    ),
+    "mismeasured": (
+        sem.ErrorsInVariables,
+        "y ~ v + true + kind + s(z)",
+        {"surrogates": {"true": "w"}},
+    ),
     "varying": (sem.VaryingCoefficient, "y ~ v + kind + x * s(z)", {}),
     "ratio": (sem.DensityRatio, "case ~ v + kind + x * s(z)", {}),
 }
@@ -49,11 +57,23 @@ VARIANTS = {
     "additive": (sem.PartiallyLinear, "y ~ v + x + kind + s(z) + s(z2)", {}),
     "surface": (sem.PartiallyLinear, "y ~ v + x + kind + s(z, z2)", {}),
     "absorbed": (sem.PartiallyLinear, "y ~ v + x + kind + s(z)", {"absorb": ["firm", "year"]}),
-    "instrumented": (sem.PartiallyLinear, "y ~ v + x + kind + s(z)", {"instruments": {"x": ["iv1", "iv2"]}}),
-    "mismeasured nl": (sem.ErrorsInVariables, "curved ~ nl(2 * exp(-b * true), b=1) + v + kind + s(z)", {"surrogates": {"true": "w"}}),
+    "instrumented": (
+        sem.PartiallyLinear,
+        "y ~ v + x + kind + s(z)",
+        {"instruments": {"x": ["iv1", "iv2"]}},
+    ),
+    "mismeasured nl": (
+        sem.ErrorsInVariables,
+        "curved ~ nl(2 * exp(-b * true), b=1) + v + kind + s(z)",
+        {"surrogates": {"true": "w"}},
+    ),
     "varying additive": (sem.VaryingCoefficient, "y ~ v + kind + s(z2) + x * s(z)", {}),
     "constant ratio": (sem.DensityRatio, "case ~ v + x + kind", {}),
-    "custom ratio": (sem.DensityRatio, "case ~ v + kind + x * s(z)", {"link": sem.Link(lambda eta: np.exp(eta) * (1 + np.tanh(eta) / 4))}),
+    "custom ratio": (
+        sem.DensityRatio,
+        "case ~ v + kind + x * s(z)",
+        {"link": sem.Link(lambda eta: np.exp(eta) * (1 + np.tanh(eta) / 4))},
+    ),
 }
 EVERY = MODELS | VARIANTS
 

@@ -19,13 +19,18 @@ def has_package(name):
 
 
 def _run(data, repeats, setup, code, threads=1):
-    codes = {name: pd.factorize(column)[0] if column.dtype.kind not in "fib" else column for name, column in data.items()}
+    codes = {
+        name: pd.factorize(column)[0] if column.dtype.kind not in "fib" else column
+        for name, column in data.items()
+    }
     with tempfile.NamedTemporaryFile() as file:
         pd.DataFrame(codes).to_numpy(float).T.tofile(file)
         file.flush()
         script = str(Path(__file__).with_suffix(".R"))
         command = [RSCRIPT, script, file.name, ",".join(data), str(repeats), setup or "NULL", code]
-        environment = os.environ | dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"), str(threads))
+        environment = os.environ | dict.fromkeys(
+            ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"), str(threads)
+        )
         done = subprocess.run(command, capture_output=True, text=True, env=environment, check=True)
     return np.loadtxt(io.StringIO(done.stdout))
 

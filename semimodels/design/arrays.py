@@ -43,7 +43,11 @@ class ArrayTable:
                 raise DataError(f"{argument} must be a vector or a matrix")
             masked = np.ma.isMaskedArray(values)
             frame = pd.DataFrame(values if masked else np.asarray(values), copy=False)
-        if self.index is not None and len(frame) != len(self.index) and not (labelled and self.labelled):
+        if (
+            self.index is not None
+            and len(frame) != len(self.index)
+            and not (labelled and self.labelled)
+        ):
             raise DataError(f"{argument} has {len(frame):,} rows, not {len(self.index):,}")
         if self.index is None or (labelled and not self.labelled):
             self.index = frame.index
@@ -72,7 +76,14 @@ class ArrayTable:
             raise DataError("endog must be one column")
         return self.arguments.pop("endog")[0]
 
-    def formula(self, endog: Any, exog: Any, exog_smooth: Any, additive: bool = False, linear: tuple[str, str] = ("exog", "x")) -> Formula:
+    def formula(
+        self,
+        endog: Any,
+        exog: Any,
+        exog_smooth: Any,
+        additive: bool = False,
+        linear: tuple[str, str] = ("exog", "x"),
+    ) -> Formula:
         """Linear terms without an intercept, and one smooth term or one for each column."""
         response, terms = self._response(endog), tuple(zip(self.add(exog, *linear)))
         index = self.add(exog_smooth, "exog_smooth", "z")
@@ -81,7 +92,9 @@ class ArrayTable:
             check_dimensions("exog_smooth", len(spec.variables))
         return Formula(response, False, terms, specs)
 
-    def varying_formula(self, endog: Any, exog: Any, exog_smooth: Any, exog_constant: Any) -> Formula:
+    def varying_formula(
+        self, endog: Any, exog: Any, exog_smooth: Any, exog_constant: Any
+    ) -> Formula:
         """Coefficients that vary with the index if there is one, and always an intercept."""
         found = self.formula(endog, exog, exog_smooth)
         constant = tuple(zip(self.add(exog_constant, "exog_constant", "u")))
@@ -89,7 +102,9 @@ class ArrayTable:
             return replace(found, intercept=True, terms=found.terms + constant)
         if len(found.smooths[0].variables) > 1:
             raise DataError("exog_smooth must be one column")
-        return replace(found, terms=constant, smooths=(replace(found.smooths[0], by=list(found.terms)),))
+        return replace(
+            found, terms=constant, smooths=(replace(found.smooths[0], by=list(found.terms)),)
+        )
 
 
 def callback_for(func: Any, jac: Any, start: Any, columns: Term, exog: Any) -> Callback:

@@ -101,7 +101,11 @@ def _gather(
     columns, objects = {}, {}
     for name in dict.fromkeys([*names, *optional]):
         value = None if name in table else namespace.get(name)
-        if isinstance(value, np.ndarray | pd.Series | list) and len(value) == len(table) and np.ndim(value) == 1:
+        if (
+            isinstance(value, np.ndarray | pd.Series | list)
+            and len(value) == len(table)
+            and np.ndim(value) == 1
+        ):
             columns[name] = table.per_row(value, name)
         elif value is not None:
             objects[name] = value
@@ -129,7 +133,11 @@ def _response(encoder: Encoder, columns: Columns, rows: int, options: Options) -
     variable = encoder.formula.response
     value = encoder.evaluator(variable, columns, rows)
     if options.binary:
-        return _case_status(value if is_factor(value) else numbers(value, variable.label), variable.label, options.case)
+        return _case_status(
+            value if is_factor(value) else numbers(value, variable.label),
+            variable.label,
+            options.case,
+        )
     endog = numbers(value, variable.label)
     if endog.size != rows:
         raise DataError(f"{variable.label} must be one column")
@@ -169,7 +177,9 @@ def build(
     variables = [v for term in formula.terms for v in term]
     variables += [v for s in formula.smooths for term in (s.variables, *s.by) for v in term]
     others = [formula.response, *(v for ts in options.instruments.values() for t in ts for v in t)]
-    settings = [v for s in formula.smooths for v in s.settings.values()] + [v for _, v in formula.starts]
+    settings = [v for s in formula.smooths for v in s.settings.values()] + [
+        v for _, v in formula.starts
+    ]
     read = expression_names(formula) + list(callback[1] if callback else ())
     found, objects = _gather(unique_names(others + variables), read, table, namespace)
     objects |= {name: namespace[name] for name in unique_names(settings) if name in namespace}
@@ -178,7 +188,9 @@ def build(
             table[variable.column]  # raises, since a function of that name is no column
 
     given = {"weights": options.weights, "freq_weights": options.freq_weights}
-    weights = {name: table.per_row(value, name) for name, value in given.items() if value is not None}
+    weights = {
+        name: table.per_row(value, name) for name, value in given.items() if value is not None
+    }
     absorb = [table.per_row(value, "absorb") for value in as_list(options.absorb, "absorb")]
     chosen = table.select(options.subset)
     if not chosen.any():
@@ -197,7 +209,9 @@ def build(
     endog = _response(encoder, columns, rows, options)
     effects = [group_codes(plain(column, kept), "absorb") for column in absorb]
     design = replace(
-        encoder.encode(columns, rows) if trained else encoder.train(columns, rows, options, callback),
+        encoder.encode(columns, rows)
+        if trained
+        else encoder.train(columns, rows, options, callback),
         endog=endog,
         weights=masses.get("weights"),
         counts=masses.get("freq_weights"),

@@ -34,16 +34,22 @@ class Request:
     keywords: Mapping[str, Any]
 
     @classmethod
-    def of(cls, cov_type: str | None, keywords: Mapping[str, Any] | None, design: Design) -> "Request":
+    def of(
+        cls, cov_type: str | None, keywords: Mapping[str, Any] | None, design: Design
+    ) -> "Request":
         # Each effect is estimated from a few rows, whose leverage HC3 would count twice.
         given = ("HC2" if design.absorb else "HC3") if cov_type is None else cov_type
         kind = {name.lower(): name for name in COV_TYPES}.get(str(given).lower(), given)
         check_choice("cov_type", kind, COV_TYPES)
         allowed, keywords = _KEYWORDS.get(kind, ()), dict(keywords or {})
         if unknown := [name for name in keywords if name not in allowed]:
-            raise OptionError(f"cov_type={kind!r} takes {', '.join(allowed) or 'no cov_kwds'}; got {unknown[0]!r}")
+            raise OptionError(
+                f"cov_type={kind!r} takes {', '.join(allowed) or 'no cov_kwds'}; got {unknown[0]!r}"
+            )
         if kind == "cluster" and len(as_list(keywords.get("groups"), "groups")) not in (1, 2):
-            raise SpecificationError("cov_type='cluster' needs cov_kwds={'groups': ...}, one or two")
+            raise SpecificationError(
+                "cov_type='cluster' needs cov_kwds={'groups': ...}, one or two"
+            )
         if kind == "HAC" and design.counts is not None:
             raise SpecificationError("cov_type='HAC' needs rows in time order, so no freq_weights")
         return cls(kind, keywords)
@@ -64,7 +70,9 @@ class Request:
                 count = int(min(2 * nobs ** (1 / 3), nobs / 4, 40))
                 df = 1.5 * nobs / (count + 1)
             check_count("maxlags", count, 0, min(MAX_LAGS, int(nobs) - 1))
-            check_choice("kernel", kernel := self.keywords.get("kernel", "bartlett"), ("bartlett", "uniform"))
+            check_choice(
+                "kernel", kernel := self.keywords.get("kernel", "bartlett"), ("bartlett", "uniform")
+            )
             lags = 1 - (kernel == "bartlett") * np.arange(1, count + 1) / (count + 1)
         correct = bool(self.keywords.get("use_correction", self.kind != "HAC"))
         if coded and self.keywords.get("df_correction") is not False:

@@ -74,12 +74,16 @@ class Encoder:
                 raise SpecificationError("each start in nl() must be one number")
             names = [name for name, _ in formula.starts]
             variables = [name for name in expression_names(formula) if name in columns]
-            function = Expression(formula.expression, names, variables, self.evaluator.namespace.value)
+            function = Expression(
+                formula.expression, names, variables, self.evaluator.namespace.value
+            )
             callback = function, variables, names, numbers(starts, "a start in nl()")
         if callback is not None:
             mean, used, parameters, start = callback
             limits = parse_bounds(bounds, parameters, start)
-            self.nonlinear = NonlinearTerm(mean, tuple(used), np.empty(0), tuple(parameters), start, limits)
+            self.nonlinear = NonlinearTerm(
+                mean, tuple(used), np.empty(0), tuple(parameters), start, limits
+            )
         elif bounds is not None:
             raise SpecificationError("bounds apply to the parameters of an nl() term")
 
@@ -89,13 +93,21 @@ class Encoder:
             found = [c for term in self.linear for c in term.names if name in (term.name, c)]
             if not found:
                 known = ", ".join(term.name for term in self.linear)
-                raise SpecificationError(f"instruments names {name!r}; the linear terms are {known}")
+                raise SpecificationError(
+                    f"instruments names {name!r}; the linear terms are {known}"
+                )
             endogenous += map(design.names.index, found)
-        terms: list[Term] = list(dict.fromkeys(t for ts in options.instruments.values() for t in ts))
+        terms: list[Term] = list(
+            dict.fromkeys(t for ts in options.instruments.values() for t in ts)
+        )
         if clash := set(terms) & set(self.formula.terms):
             label = ":".join(variable.label for variable in clash.pop())
-            raise SpecificationError(f"{label} is in the formula, so it cannot be an excluded instrument")
-        tainted = {v.column for t in self.linear for v in t.variables if v.label in options.instruments}
+            raise SpecificationError(
+                f"{label} is in the formula, so it cannot be an excluded instrument"
+            )
+        tainted = {
+            v.column for t in self.linear for v in t.variables if v.label in options.instruments
+        }
         for term in self.linear:
             used = {name for variable in term.variables for name in variable.names}
             if used & tainted and design.names.index(term.names[0]) not in endogenous:
@@ -107,7 +119,8 @@ class Encoder:
         names = _names(coding.terms[1:])
         if len(names) < len(set(endogenous)):
             raise IdentificationError(
-                f"{len(set(endogenous))} endogenous columns need as many instruments; got {len(names)}"
+                f"{len(set(endogenous))} endogenous columns need as many instruments; got "
+                f"{len(names)}"
             )
         return replace(
             design,
@@ -116,7 +129,9 @@ class Encoder:
             endogenous=tuple(sorted(set(endogenous))),
         )
 
-    def train(self, columns: Columns, rows: int, options: Options, callback: Callback | None) -> Design:
+    def train(
+        self, columns: Columns, rows: int, options: Options, callback: Callback | None
+    ) -> Design:
         """Learn the coding from complete rows, and return their design without a response."""
         formula, values = self.formula, self._values(columns, rows)
         self._check_absorbed(columns)
@@ -131,7 +146,8 @@ class Encoder:
         self.axes = [[Axis.of(values(v), v.label) for v in s.variables] for s in formula.smooths]
         bws, others = split_bandwidths(options.bw, formula)
         self.settings = [
-            smooth_settings(spec, bw, options, self.evaluator) for spec, bw in zip(formula.smooths, bws)
+            smooth_settings(spec, bw, options, self.evaluator)
+            for spec, bw in zip(formula.smooths, bws)
         ]
         if len({s["criterion"] for s in self.settings if s["bw"] is None}) > 1:
             raise SpecificationError("all searched bandwidths must use the same criterion")
@@ -152,7 +168,9 @@ class Encoder:
     def _mean(self, values: Values, rows: int) -> tuple[Array, Array]:
         used = self.nonlinear.variables if self.nonlinear else ()
         data = [numbers(values(Variable.named(name)), name) for name in used]
-        return self.coding.build(self.linear, values, rows), side_by_side([np.empty((rows, 0)), *data])
+        return self.coding.build(self.linear, values, rows), side_by_side(
+            [np.empty((rows, 0)), *data]
+        )
 
     def mean(self, columns: Columns, rows: int) -> tuple[Array, Array]:
         """The linear columns, and the data that nl() reads."""
@@ -160,11 +178,15 @@ class Encoder:
 
     def _design(self, values: Values, rows: int) -> Design:
         smooths = []
-        for spec, axes, by, settings in zip(self.formula.smooths, self.axes, self.varying, self.settings):
+        for spec, axes, by, settings in zip(
+            self.formula.smooths, self.axes, self.varying, self.settings
+        ):
             index = side_by_side([axis.encode(values(v)) for axis, v in zip(axes, spec.variables)])
             columns = self.coding.build(by, values, rows) if by else None
             labels = tuple(axis.name for axis in axes)
-            smooths.append(SmoothTerm(spec.name, labels, index, by=columns, by_names=_names(by), **settings))
+            smooths.append(
+                SmoothTerm(spec.name, labels, index, by=columns, by_names=_names(by), **settings)
+            )
         exog, data = self._mean(values, rows)
         nonlinear = self.nonlinear and replace(self.nonlinear, data=data)
         return Design(np.zeros(rows), exog, _names(self.linear), tuple(smooths), nonlinear)
@@ -174,9 +196,15 @@ class Encoder:
 
     def contrast(self, name: str) -> tuple[pd.Index, Array, tuple[str, ...]]:
         """The levels, contrast matrix and columns of a factor's main effect."""
-        factors = {t.name: t for t in self.linear if len(t.variables) == 1 and t.variables[0] in self.coding.levels}
+        factors = {
+            t.name: t
+            for t in self.linear
+            if len(t.variables) == 1 and t.variables[0] in self.coding.levels
+        }
         if name not in factors:
-            raise SpecificationError(f"{name!r} is not a factor of the model; those are {list(factors)}")
+            raise SpecificationError(
+                f"{name!r} is not a factor of the model; those are {list(factors)}"
+            )
         ((variable, matrix),) = factors[name].blocks[0]
         assert matrix is not None
         return pd.Index(self.coding.levels[variable]), matrix, factors[name].names

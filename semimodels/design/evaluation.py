@@ -61,10 +61,12 @@ class Evaluator:
             if isinstance(error.__cause__ or error, TypeError):
                 for name, column in data.items():
                     numbers(column, name)  # text in a numeric column is the usual cause
-            raise SpecificationError(f"cannot evaluate {variable.label}: {error.__cause__ or error}") from error
+            raise SpecificationError(
+                f"cannot evaluate {variable.label}: {error.__cause__ or error}"
+            ) from error
 
     def __call__(self, variable: Variable, columns: Columns, rows: int) -> Any:
-        if variable.column in columns:
+        if variable.column is not None and variable.column in columns:
             return columns[variable.column]
         data = {name: columns[name].copy(deep=False) for name in variable.names if name in columns}
         if "*" in variable.label:  # products and powers of integers overflow without a word

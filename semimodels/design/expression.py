@@ -113,7 +113,11 @@ class Expression:
     """An arithmetic expression, differentiated in forward mode."""
 
     def __init__(
-        self, text: str, parameters: Sequence[str], variables: Sequence[str], constants: Mapping[str, Any]
+        self,
+        text: str,
+        parameters: Sequence[str],
+        variables: Sequence[str],
+        constants: Mapping[str, Any],
     ) -> None:
         self.text, self.parameters, self.variables = text, list(parameters), list(variables)
         used = operands(parse_code(text))
@@ -144,7 +148,13 @@ class Expression:
         if name in self.variables:
             j = self.variables.index(name)
             return lambda params, data, wanted: (data[:, j], {})
-        fixed = self.constants.get(name) if name else node.value if isinstance(node, ast.Constant) else None
+        fixed = (
+            self.constants.get(name)
+            if name
+            else node.value
+            if isinstance(node, ast.Constant)
+            else None
+        )
         if isinstance(node, ast.Attribute):
             fixed = {"pi": np.pi, "e": np.e}.get(_unqualified(node))
         if isinstance(fixed, Real):
@@ -152,7 +162,11 @@ class Expression:
         if isinstance(node, ast.BinOp | ast.UnaryOp) and type(node.op) in _OPERATORS:
             parts = [node.left, node.right] if isinstance(node, ast.BinOp) else [node.operand]
             return _apply(_OPERATORS[type(node.op)], list(map(self._compile, parts)))
-        if isinstance(node, ast.Compare) and len(node.ops) == 1 and type(node.ops[0]) in _COMPARISONS:
+        if (
+            isinstance(node, ast.Compare)
+            and len(node.ops) == 1
+            and type(node.ops[0]) in _COMPARISONS
+        ):
             compare = _COMPARISONS[type(node.ops[0])]
             parts = [node.left, *node.comparators]
             return _apply((lambda x, y: 1.0 * compare(x, y),), list(map(self._compile, parts)))

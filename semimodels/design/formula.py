@@ -120,7 +120,8 @@ def _add_smooth(smooths: dict[str, SmoothSpec], call: ast.Call, others: Term) ->
             by = [others + term for term in parse_terms(code)]
         elif spec.settings.setdefault(keyword.arg, Variable.of(code)).label != code:
             raise SpecificationError(
-                f"{spec.name} is given two values of {keyword.arg}; all terms on one index share one"
+                f"{spec.name} is given two values of {keyword.arg}; all terms on one index "
+                "share one"
             )
     spec.by += [term for term in by if term and set(term) not in map(set, spec.by)]
 
@@ -149,7 +150,9 @@ def parse(text: str) -> Formula:
         elif _callee(special[0]) == "s":
             _add_smooth(smooths, special[0], others)
         elif len(special[0].args) != 1 or not special[0].keywords:
-            raise SpecificationError("write nl(expression, name=start, ...), with a start for each parameter")
+            raise SpecificationError(
+                "write nl(expression, name=start, ...), with a start for each parameter"
+            )
         else:
             expressions.append(f"({ast.unparse(special[0].args[0])})")
             starts |= {str(k.arg): Variable.of(ast.unparse(k.value)) for k in special[0].keywords}

@@ -56,7 +56,10 @@ def explain(names: Sequence[str], position: int, partners: Array) -> str:
 def _problem(design: Design, rows: slice) -> str | None:
     """What is wrong with the design on some rows, if anything."""
     exog = design.exog[rows]
-    columns, names = [np.ones((len(exog), int(bool(design.smooths))))], ["Intercept"] * bool(design.smooths)
+    columns, names = (
+        [np.ones((len(exog), int(bool(design.smooths))))],
+        ["Intercept"] * bool(design.smooths),
+    )
     for term in design.smooths:
         index = term.index[rows] - term.index[0]
         columns.append(index)

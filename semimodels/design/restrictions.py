@@ -39,7 +39,9 @@ def positions(chosen: Any, names: Sequence[str]) -> list[int]:
         elif isinstance(each, Integral) and -len(names) <= int(each) < len(names):
             out.append(int(each) % len(names))
         else:
-            raise SpecificationError(f"{each!r} is not a parameter; they are {', '.join(names[:30])}")
+            raise SpecificationError(
+                f"{each!r} is not a parameter; they are {', '.join(names[:30])}"
+            )
     return out
 
 

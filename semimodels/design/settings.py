@@ -67,7 +67,9 @@ def split_bandwidths(bw: Any, formula: Formula) -> tuple[list[Any], dict[str, An
     return each, {key: _days(value) for key, value in bw.items() if key not in used}
 
 
-def smooth_settings(spec: SmoothSpec, bw: Any, options: Options, evaluator: Evaluator) -> dict[str, Any]:
+def smooth_settings(
+    spec: SmoothSpec, bw: Any, options: Options, evaluator: Evaluator
+) -> dict[str, Any]:
     """The fields of a `SmoothTerm`. A term's own settings come before the model's."""
     own = {name: evaluator.setting(variable) for name, variable in spec.settings.items()}
     if "bw" in own and bw is not None:
@@ -79,15 +81,21 @@ def smooth_settings(spec: SmoothSpec, bw: Any, options: Options, evaluator: Eval
     return {"bw": fixed, "criterion": criterion, "kernel": kernel, "degree": int(degree)}
 
 
-def column_bandwidths(given: dict[str, Any], aliases: list[list[str]], formula: Formula) -> tuple[float | None, ...]:
+def column_bandwidths(
+    given: dict[str, Any], aliases: list[list[str]], formula: Formula
+) -> tuple[float | None, ...]:
     """A bandwidth for each column, each known by its `aliases`."""
     known = [name for names in aliases for name in names]
     known += [key for spec in formula.smooths for key in _keys(spec)]
     if unknown := [name for name in given if name not in known]:
-        raise SpecificationError(f"bw names {unknown[0]!r}; it can name {', '.join(dict.fromkeys(known))}")
+        raise SpecificationError(
+            f"bw names {unknown[0]!r}; it can name {', '.join(dict.fromkeys(known))}"
+        )
     spec = formula.smooths[0] if len(formula.smooths) == 1 else None
     if spec is None or len(spec.variables) > 1 or spec.by or formula.expression:
-        raise SpecificationError("a bandwidth for each variable needs PartiallyLinear with one s(z)")
+        raise SpecificationError(
+            "a bandwidth for each variable needs PartiallyLinear with one s(z)"
+        )
     chosen = [next((given[name] for name in names if name in given), None) for names in aliases]
     parsed = [parse_bandwidth(bw, 1)[0] for bw in chosen]
     if any(bw is not None and fixed is None for bw, fixed in zip(chosen, parsed)):
@@ -111,5 +119,7 @@ def parse_bounds(bounds: Any, names: Sequence[str], start: Array) -> Array | Non
         raise SpecificationError(f"bounds must be {{name: (low, high)}}: {error}") from error
     for name, low, value, high in zip(names, out[0], start, out[1]):
         if not low <= value <= high or low == high:
-            raise SpecificationError(f"the start of {name}, {value:g}, must lie in ({low:g}, {high:g})")
+            raise SpecificationError(
+                f"the start of {name}, {value:g}, must lie in ({low:g}, {high:g})"
+            )
     return out

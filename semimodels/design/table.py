@@ -77,7 +77,7 @@ class Table:
             wanted = self.index[rows]
             if series.index.equals(wanted) if labelled else len(series) == len(wanted):
                 if len(wanted) < len(self):
-                    series = series.set_axis(np.flatnonzero(rows)).reindex(range(len(self)))
+                    series = series.set_axis(np.arange(len(self))[rows]).reindex(range(len(self)))
                 return series.set_axis(self.index)
         if not labelled:
             raise DataError(f"{name} has {len(series):,} values for {len(self):,} rows")
@@ -144,7 +144,9 @@ def plain(column: pd.Series, rows: Array | None = None) -> pd.Series:
     if kind in _NUMBERS:
         whole = kind == "integer" and len(column) and column.max() < 2**63
         return column.astype(np.int64 if whole else np.float64)
-    if kind in ("date", "datetime", "datetime64") and not isinstance(column.dtype, np.dtype | pd.DatetimeTZDtype):
+    if kind in ("date", "datetime", "datetime64") and not isinstance(
+        column.dtype, np.dtype | pd.DatetimeTZDtype
+    ):
         return pd.to_datetime(column.astype(object))
     if kind in ("date", "datetime"):
         return pd.to_datetime(column)

@@ -109,7 +109,11 @@ def factor_levels(value: Any, label: str) -> tuple[Array, tuple[Any, ...]]:
     codes, levels = label_codes(column)
     if codes.min() < 0:
         raise DataError(f"{label} is undefined in {np.sum(codes < 0):,} rows; recode them first")
-    if not declared and column.dtype.kind != "b" and not isinstance(column.dtype, pd.CategoricalDtype):
+    if (
+        not declared
+        and column.dtype.kind != "b"
+        and not isinstance(column.dtype, pd.CategoricalDtype)
+    ):
         _check_text(column, codes, levels, label)
     if len(levels) > MAX_COLUMNS or len(levels) == len(codes) > 2:
         raise SizeError(
@@ -173,7 +177,9 @@ class Axis:
         micro = np.round(np.asarray(values) * 86_400_000).astype(np.int64) * 1000
         if self.kind == "duration":
             return pd.to_timedelta(micro, unit="us").rename(self.name)
-        return pd.to_datetime(micro, unit="us", utc=True).tz_convert(self.timezone).rename(self.name)
+        return (
+            pd.to_datetime(micro, unit="us", utc=True).tz_convert(self.timezone).rename(self.name)
+        )
 
     def texts(self, values: Array) -> list[str]:
         """Short labels that tell the values apart."""

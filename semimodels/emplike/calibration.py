@@ -42,7 +42,9 @@ class Calibration:
 
     @classmethod
     def of(cls, given: "Calibration | str | None") -> "Calibration":
-        return given if isinstance(given, Calibration) else cls("scaled" if given is None else given)
+        return (
+            given if isinstance(given, Calibration) else cls("scaled" if given is None else given)
+        )
 
     def pvalue(self, statistic: float, q: int, df: float, draws: Array | None) -> float:
         if not np.isfinite(statistic):

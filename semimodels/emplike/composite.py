@@ -39,7 +39,9 @@ class Clustered(Equations):
     def expand(self, theta: Array) -> Expansion:
         if self._affine is not None:
             return tensor_expansion(self.values(theta), self._affine[1])
-        return self.source.expand(theta).mapped(self._sum, lambda w: scale_rows(w[self.groups], self.source.counts))
+        return self.source.expand(theta).mapped(
+            self._sum, lambda w: scale_rows(w[self.groups], self.source.counts)
+        )
 
 
 class Adjusted(Equations):

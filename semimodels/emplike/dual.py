@@ -71,7 +71,7 @@ def _ascend(columns: Array, counts: Array | None, lam: Array) -> Dual:
             value, gradient, curvature = _evaluate(columns, counts, lam)
             continue
         step = white @ (gradient @ white)
-        decrement = gradient @ step
+        decrement = float(gradient @ step)
         if decrement < _DECREMENT:
             # The weights sum to 1 - lam'gradient / n, which a lost direction would upset.
             if abs(lam @ (gradient - curvature @ step)) > 1e-8 * total:

@@ -26,7 +26,9 @@ class Expansion(NamedTuple):
     # lam, w -> the second derivatives of the sum of w_i lam'm_i; leaving them out only slows Newton
     curvature: Callable[[Array, Array], Array | float] = lambda lam, w: 0.0
 
-    def mapped(self, forward: Callable[[Array], Array], back: Callable[[Array], Array]) -> "Expansion":
+    def mapped(
+        self, forward: Callable[[Array], Array], back: Callable[[Array], Array]
+    ) -> "Expansion":
         """The expansion of a linear map of the rows, given the map and its transpose."""
         return Expansion(
             forward(self.values),
@@ -107,13 +109,17 @@ class _Resampled(Equations):
 
     def expand(self, theta: Array) -> Expansion:
         total = self.source.rows
-        return self.source.expand(theta).mapped(lambda rows: rows[self.chosen], lambda w: np.bincount(self.chosen, w, total))
+        return self.source.expand(theta).mapped(
+            lambda rows: rows[self.chosen], lambda w: np.bincount(self.chosen, w, total)
+        )
 
 
 def tensor_expansion(values: Array, slopes: Array) -> Expansion:
     """The expansion whose slopes are given in full, as (n, r, p)."""
     return Expansion(
-        values, lambda lam: np.einsum("irp,r->ip", slopes, lam), lambda w: np.tensordot(w, slopes, 1)
+        values,
+        lambda lam: np.einsum("irp,r->ip", slopes, lam),
+        lambda w: np.tensordot(w, slopes, 1),
     )
 
 
@@ -205,7 +211,9 @@ class LinearEquations(Equations):
         return Expansion(self.values(theta), lambda lam: (x * -(lam @ z)).T, lambda w: -z * w @ x.T)
 
     def resample(self, rows: Array, counts: Array) -> "LinearEquations":
-        return LinearEquations(self.exog[rows], self.endog[rows], take(self.instruments, rows), counts)
+        return LinearEquations(
+            self.exog[rows], self.endog[rows], take(self.instruments, rows), counts
+        )
 
     def system(self, points: Array, hessian: bool = True) -> System:
         r, count = self.size, len(points)

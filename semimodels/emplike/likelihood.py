@@ -121,8 +121,10 @@ class EmpiricalLikelihood:
         self.origin = np.zeros(len(self.basis)) if origin is None else origin
         self.df = equations.nobs - size if df is None else df
         self.implied = self.basis @ self.peak.covariance @ self.basis.T
-        self.covariance = covariance if covariance is not None else (
-            self.implied * equations.nobs / max(equations.nobs - size, 1)
+        self.covariance = (
+            covariance
+            if covariance is not None
+            else (self.implied * equations.nobs / max(equations.nobs - size, 1))
         )
         self.params = self._report(self.peak.theta)
 
@@ -245,7 +247,7 @@ class EmpiricalLikelihood:
         *,
         calibration: Calibration | str | None = None,
     ) -> Array:
-        """The limits (k, 2) for each of `rows` (k, p) times the parameters; by default, each one."""
+        """The limits (k, 2) for each of `rows` (k, p) times the parameters, or for each one."""
         chosen, rows = self._calibration(calibration), self._rows(rows)
         cutoffs = np.tile(self.cutoffs(rows, alpha, calibration=chosen), 2)
         found, centre = self._reach(chosen, np.concatenate([-rows, rows])[:, None], cutoffs)

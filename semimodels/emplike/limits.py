@@ -23,7 +23,12 @@ def _bracket(equations: Equations, peak: Peak, rows: Array, guess: float, cutoff
         goals[0] += distance
         dual = restrict(equations, peak, rows, goals).dual
         # A failed solve counts as too far; the check at the end catches it if that was wrong.
-        return float(np.nan_to_num(min(dual.statistic - peak.statistic, 1e3 * cutoff), nan=1e3 * cutoff)) - cutoff
+        return (
+            float(
+                np.nan_to_num(min(dual.statistic - peak.statistic, 1e3 * cutoff), nan=1e3 * cutoff)
+            )
+            - cutoff
+        )
 
     inner, outer = 0.0, guess
     while abs(excess(outer)) > 1e-6 * cutoff and excess(outer) < 0:

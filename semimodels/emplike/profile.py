@@ -128,7 +128,9 @@ def restrict(equations: Equations, peak: Peak, rows: Array, goals: Array) -> Sol
         metric @ rows.T @ np.linalg.lstsq(rows @ metric @ rows.T, gap)[0]
         for metric in (peak.covariance, np.eye(p))
     ]
-    moves = [move for move in moves if np.allclose(rows @ move, gap, rtol=1e-7, atol=0)] or moves[1:]
+    moves = [move for move in moves if np.allclose(rows @ move, gap, rtol=1e-7, atol=0)] or moves[
+        1:
+    ]
     small = equations.rows < 2000  # rival minima matter little in a large sample, and cost much
     for move in moves:
         if small or not any(solution.converged for solution in found):

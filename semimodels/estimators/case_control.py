@@ -79,11 +79,20 @@ class CaseControl(Equations):
         return theta @ self.x[:, rows] + self._part(self.offset, rows)
 
     def terms(self, theta: Array, lam: Array, rows: slice = slice(None)) -> Terms:
-        return terms(self.link, self.index(theta, rows), self.status[rows], self._lam(lam, rows), self.size > 0)
+        return terms(
+            self.link,
+            self.index(theta, rows),
+            self.status[rows],
+            self._lam(lam, rows),
+            self.size > 0,
+        )
 
     def _edge(self, theta: Array) -> tuple[float, Array, Array]:
         slack, slope = self.link.slack(self.index(theta))
-        mass, rows = scale_rows(self.barrier * np.ones(self.rows), self.counts), self.x * (slope / slack)
+        mass, rows = (
+            scale_rows(self.barrier * np.ones(self.rows), self.counts),
+            self.x * (slope / slack),
+        )
         return -mass @ np.log(slack), -rows @ mass, rows * mass @ rows.T
 
     def derivatives(self, theta: Array, lam: Array) -> tuple[float, Array, Array]:
@@ -100,7 +109,11 @@ class CaseControl(Equations):
                 hessian[0, 1:] -= x @ (mass * found.eta_lam)
         if self.barrier:
             edge = self._edge(theta)
-            value, gradient[r:], hessian[r:, r:] = value + edge[0], gradient[r:] + edge[1], hessian[r:, r:] + edge[2]
+            value, gradient[r:], hessian[r:, r:] = (
+                value + edge[0],
+                gradient[r:] + edge[1],
+                hessian[r:, r:] + edge[2],
+            )
         hessian[r:, :r] = hessian[:r, r:].T
         return value, gradient, hessian
 
@@ -132,7 +145,17 @@ class CaseControl(Equations):
 
     def resample(self, rows: Array, counts: Array) -> "CaseControl":
         share, offset = (self._part(values, rows) for values in (self.share, self.offset))
-        return CaseControl(self.x[:, rows], self.status[rows], self.kernel[rows], self.link, share, offset, counts, self.size, self.barrier)
+        return CaseControl(
+            self.x[:, rows],
+            self.status[rows],
+            self.kernel[rows],
+            self.link,
+            share,
+            offset,
+            counts,
+            self.size,
+            self.barrier,
+        )
 
     def softened(self, amount: float) -> "CaseControl":
         """Pull each status a little towards the share, which keeps the solution finite."""
@@ -167,7 +190,9 @@ def ascend(problem: CaseControl, start: Array, iterations: int = 40) -> Array | 
             return None
         matrix = hessian
         if not proper:
-            matrix = problem.information(point, point[:0]) + (problem._edge(point)[2] if problem.barrier else 0)
+            matrix = problem.information(point, point[:0]) + (
+                problem._edge(point)[2] if problem.barrier else 0
+            )
         step = -np.linalg.lstsq(matrix, gradient, 1e-15)[0]
         if proper and np.linalg.norm(step[r:]) < 1e-6 * unit and abs(gradient @ step) < 1e-7:
             found = point + step
@@ -211,14 +236,19 @@ def solve(problem: CaseControl, start: Array) -> Saddle | None:
     point = ascend(saddle, np.append(0, theta))
     if point is not None:
         # Where psi is nearly 1 everywhere, the data say nothing about lam, and it stays held.
-        rows = saddle.scores(point[1:], point[:1]) @ np.linalg.inv(saddle.derivatives(point[1:], point[:1])[2])[0]
+        rows = (
+            saddle.scores(point[1:], point[:1])
+            @ np.linalg.inv(saddle.derivatives(point[1:], point[:1])[2])[0]
+        )
         rows += problem.kernel * (problem.status - share) / problem.mass.sum()
         if scale_rows(rows, problem.counts) @ rows < (0.5 * min(share, 1 - share)) ** 2:
             return Saddle(point[1:], share + point[0], True, boundary)
     return Saddle(theta, share, False, boundary)
 
 
-def softened_fit(x: Array, status: Array, weights: Array, counts: Array | None, link: Link, share: Array | float) -> tuple[CaseControl, Array]:
+def softened_fit(
+    x: Array, status: Array, weights: Array, counts: Array | None, link: Link, share: Array | float
+) -> tuple[CaseControl, Array]:
     """A rough fit that always exists, for pilots and null models. `x` must be orthonormal."""
     problem = CaseControl(x, status, weights, link, share, counts=counts)
     theta = ascend(problem.softened(0.1 * len(x) / problem.nobs), np.zeros(len(x)), 100)

@@ -67,7 +67,9 @@ class Continuous:
 
         def first(y: Array) -> tuple[Regression, float]:
             found = sieve.grow(linear, _gaussian(y, ones), 0 * y, 1, _PENALTY)
-            return found, nobs * np.log(mass @ (y - found.index) ** 2 + 1e-20 * y.var()) + _PENALTY * len(found.terms)
+            return found, nobs * np.log(
+                mass @ (y - found.index) ** 2 + 1e-20 * y.var()
+            ) + _PENALTY * len(found.terms)
 
         (mean, deviance), y, logged = first(x), x, False
         if x.min() > 0 and x.max() > 3 * x.min():
@@ -75,7 +77,9 @@ class Continuous:
             if logged := bool(rival + 2 * mass @ np.log(x) < deviance - 10):
                 mean, y = other, np.log(x)
         for final in (False, True):
-            squares = (y - mean.index) ** 2 / np.maximum(1 - mean.leverage / np.maximum(mass, 1), 0.05)
+            squares = (y - mean.index) ** 2 / np.maximum(
+                1 - mean.leverage / np.maximum(mass, 1), 0.05
+            )
             squares += 1e-3 * (mass @ squares / nobs) + 1e-20 * y.var()
             level = np.full(len(y), np.log(mass @ squares / nobs))
             variance = sieve.grow([()], _gamma(squares), level, 12, _PENALTY, 3)
@@ -89,7 +93,18 @@ class Continuous:
         low = x.min() / 2 if x.min() >= 0 else -np.inf  # so that log(x) and the like stay defined
         high = (1 + x.max()) / 2 if x.min() >= 0 and x.max() <= 1 else np.inf
         inflation = spread * np.sqrt(nobs / (nobs - len(mean.terms)))
-        return cls(sieve.bases, logged, mean, variance, inflation, errors, mass / nobs, *quadrature(errors, mass, count), (low, high), (y.min(), y.max()))
+        return cls(
+            sieve.bases,
+            logged,
+            mean,
+            variance,
+            inflation,
+            errors,
+            mass / nobs,
+            *quadrature(errors, mass, count),
+            (low, high),
+            (y.min(), y.max()),
+        )
 
     @property
     def leverage(self) -> Array:
@@ -102,7 +117,11 @@ class Continuous:
     def _at(self, inputs: Array) -> tuple[Array, Array, Array]:
         columns = self.bases(inputs)
         scaling = columns(self.variance.terms)
-        index = np.clip(self.variance.coefficients @ scaling, self.variance.index.min(), self.variance.index.max())
+        index = np.clip(
+            self.variance.coefficients @ scaling,
+            self.variance.index.min(),
+            self.variance.index.max(),
+        )
         return columns(self.mean.terms), scaling, self.inflation * np.exp(index / 2)
 
     def draw(self, inputs: Array) -> tuple[Array, Array]:
@@ -111,7 +130,9 @@ class Continuous:
         mean, scale = (self.mean.coefficients @ location)[:, None], scale[:, None]
         # A long tail seen where the scale is small must not carry rows where it is large far
         # beyond anything observed. The mean is kept.
-        reach = _REACH * np.minimum(scale, self.inflation * np.exp(self.shares @ self.variance.index / 2))
+        reach = _REACH * np.minimum(
+            scale, self.inflation * np.exp(self.shares @ self.variance.index / 2)
+        )
         low, high = np.minimum(self.seen[0] - mean, -reach), np.maximum(self.seen[1] - mean, reach)
         errors = scale * self.nodes
         for _ in range(3):
@@ -130,7 +151,9 @@ class Continuous:
         shape = spline(self.errors) - self.weights - np.outer(self.errors, shift)
         shape = scale_rows(shape - np.outer((self.errors**2 - 1) / 2, stretch), self.shares)
         slopes = [location * (values @ shift / scale), scaling * (values @ stretch / 2), values.T]
-        return np.hstack([self.mean.effects, self.variance.effects, shape]) @ cross(np.concatenate(slopes).T, loads)
+        return np.hstack([self.mean.effects, self.variance.effects, shape]) @ cross(
+            np.concatenate(slopes).T, loads
+        )
 
 
 @dataclass(frozen=True)
@@ -146,12 +169,13 @@ class Discrete:
         steps, reached = [], [np.flatnonzero(x >= level) for level in range(levels - 1)]
         for level, rows in enumerate(reached):
             mass, status = sieve.mass[rows], 1.0 * (x[rows] == level)
-            own = Sieve(sieve.bases, lambda terms, rows=rows: sieve.columns(terms)[:, rows], mass, sieve.seeds)  # type: ignore[misc]
             share, linear = mass @ status / mass.sum(), sieve.bases.linear
             # A trace of the other outcome in each row keeps the fit finite under separation.
             status += min(0.05 * len(linear) / mass.sum(), 0.1) * (share - status)
             start = np.full(len(rows), special.logit(share))
-            steps.append(own.grow(linear, _logistic(status), start, 30, _PENALTY, 3, 1.0))
+            steps.append(
+                sieve.take(rows).grow(linear, _logistic(status), start, 30, _PENALTY, 3, 1.0)
+            )
         return cls(sieve.bases, steps, reached)
 
     @property

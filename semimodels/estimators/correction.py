@@ -37,7 +37,7 @@ class Weighting:
 
 
 def _noise(squares: Array, spread: Array, counts: Array | None) -> float:
-    """The part of the squared residuals that `spread` does not explain, judged where it is small."""
+    """The residual variance beyond `spread`, judged mostly where that is small."""
     noise = float(np.average(squares, weights=counts)) + 1e-300
     for _ in range(6):
         weights = scale_rows(np.square(noise / (noise + spread)), counts)
@@ -49,16 +49,22 @@ def _noise(squares: Array, spread: Array, counts: Array | None) -> float:
 def weigh(samples: TwoSamples, stage: Adaptive, design: Design) -> tuple[Weighting, Array]:
     """The weights, and the rough coefficients that they rest on. Each is refined by the other."""
     rough = RoughFit(design)
-    rows, weights, found = samples.primary.take(rough.rows), np.ones(len(rough.rows)), None
+    rows, weights, start = samples.primary.take(rough.rows), np.ones(len(rough.rows)), None
     # The spread counts once in a primary row's own error, and N / n times in the correction.
     factor = 1 + design.nobs / samples.validation.design.nobs
     if design.nonlinear is not None:  # unweighted, a few rows of huge spread can decide the fit
         with np.errstate(all="ignore"):
-            spread = stage.variance(rows, np.append(design.nonlinear.start, np.zeros(len(design.names))))
-            weights = np.fmax(1 / (1 + factor * spread / np.cov(rough.sample.endog, fweights=rough.sample.counts)), 1e-6)
+            spread = stage.variance(
+                rows, np.append(design.nonlinear.start, np.zeros(len(design.names)))
+            )
+            weights = np.fmax(
+                1
+                / (1 + factor * spread / np.cov(rough.sample.endog, fweights=rough.sample.counts)),
+                1e-6,
+            )
     for _ in range(6):
-        found, resid = rough(weights, found)
-        spread = stage.variance(rows, found)
+        found, resid = rough(weights, start)
+        start, spread = found, stage.variance(rows, found)
         noise = _noise(resid**2, spread, rough.sample.counts)
         weights, before = 1 / (1 + factor * spread / noise), weights
         if np.abs(np.log(weights / before)).max() < 0.4:
@@ -72,24 +78,33 @@ def weigh(samples: TwoSamples, stage: Adaptive, design: Design) -> tuple[Weighti
 class Discrepancy:
     """The true mean less the averaged one on the validation rows, and the slopes U there."""
 
-    def __init__(self, known: Design, averaged: Design, family: Family, bws: Bandwidths, exact: bool) -> None:
+    def __init__(
+        self, known: Design, averaged: Design, family: Family, bws: Bandwidths, exact: bool
+    ) -> None:
         self.known, self.averaged = known, averaged
-        self.exact = family.smoother(bws, 0) if exact and family.exact else None
+        self.exact = family.local(bws) if exact and family.exact else None
         self.binned = family.binned(bws) if bws and self.exact is None else None
 
     def _smooth(self, slopes: Array) -> Array | float:
         """The primary rows' smooths of `slopes`, at the validation rows."""
         if self.exact is not None:
-            return side_by_side([self.exact.curve(column)(self.known.smooths[0].index) for column in slopes.T])  # type: ignore[attr-defined]
+            return side_by_side(
+                [self.exact.curve(column)(self.known.smooths[0].index) for column in slopes.T]
+            )
         if self.binned is None:
             return 0.0
         found, span = self.binned.coefficients(slopes), self.binned.span
         each = zip(span.bases, span.parts, self.known.smooths)
-        return sum(interpolation(basis.knots, term.index).combine(found[part]) for basis, part, term in each)
+        return sum(
+            interpolation(basis.knots, term.index).combine(found[part])
+            for basis, part, term in each
+        )
 
     def __call__(self, coefficients: Array, primary_slopes: Array) -> tuple[Array, Array, Array]:
         """U, D, and D's slopes."""
-        (true, own), (fitted, slopes) = (mean_and_slopes(d, coefficients) for d in (self.known, self.averaged))
+        (true, own), (fitted, slopes) = (
+            mean_and_slopes(d, coefficients) for d in (self.known, self.averaged)
+        )
         return slopes - self._smooth(primary_slopes), true - fitted, own - slopes
 
 
@@ -101,7 +116,13 @@ class Corrected:
     leverage: Array  # (n,) in the first stage and that regression together
 
 
-def correct(joint: RegressionFit, samples: TwoSamples, stage: Adaptive, discrepancy: Discrepancy, weights: Array) -> Corrected:
+def correct(
+    joint: RegressionFit,
+    samples: TwoSamples,
+    stage: Adaptive,
+    discrepancy: Discrepancy,
+    weights: Array,
+) -> Corrected:
     """Newton's method from the least-squares fit; `weights` are the validation rows'."""
     design, solution, first = joint.design, joint.solution, len(samples.primary.features)
     mass = product(weights, samples.validation.design.total_weights)
@@ -111,12 +132,16 @@ def correct(joint: RegressionFit, samples: TwoSamples, stage: Adaptive, discrepa
         own, errors, drift = discrepancy(solution.coefficients, slopes[:first])
         own = times(own, solution.basis)
         white, loads = whitener(gram(own, mass), 1e-10), scale_rows(own, mass)
-        ratio = gram(solution.columns[:first], take(joint.family.weights, slice(first))) @ white @ white.T
+        ratio = (
+            gram(solution.columns[:first], take(joint.family.weights, slice(first)))
+            @ white
+            @ white.T
+        )
         gap = gap - ratio @ (errors @ loads)
         jacobian = np.eye(len(gap)) + ratio @ loads.T @ drift @ solution.basis
         if not np.linalg.svd(jacobian)[1].min() > 0.05:  # too noisy to follow
             jacobian = np.eye(len(gap))
-        step, size = np.linalg.solve(jacobian, gap), np.linalg.norm(gap)
+        step, size = np.linalg.solve(jacobian, gap), float(np.linalg.norm(gap))
         if size <= 3e-3 * scale + 1e-10 * np.abs(design.endog).max() or getattr(joint, "bound", ()):
             break
         # Where the Jacobian is small a full step would be many standard errors long.
@@ -131,9 +156,16 @@ def correct(joint: RegressionFit, samples: TwoSamples, stage: Adaptive, discrepa
         solution = replace(found, coefficients=coefficients, resid=left[:, -1])
         gap = scale_rows(solution.resid, joint.family.weights) @ solution.columns
     else:
-        raise ConvergenceError("the correction for the first stage's error did not settle; the surrogate may be too weak")
-    misfit = scale_rows(loads, errors) - stage.effects(samples.validation, solution.coefficients, loads)
+        raise ConvergenceError(
+            "the correction for the first stage's error did not settle; the surrogate may be "
+            "too weak"
+        )
+    misfit = scale_rows(loads, errors) - stage.effects(
+        samples.validation, solution.coefficients, loads
+    )
     leverage = stage.leverage + np.einsum("ij,ij->i", own @ white, loads @ white)
     moved = replace(joint, params=solution.coefficients, solution=solution)
     moved.__dict__["smoother"] = joint.smoother
-    return Corrected(moved, misfit @ white @ white.T, solution.basis @ np.linalg.inv(jacobian), leverage)
+    return Corrected(
+        moved, misfit @ white @ white.T, solution.basis @ np.linalg.inv(jacobian), leverage
+    )

@@ -12,7 +12,7 @@ from semimodels.inference.covariance import Covariance
 from semimodels.inference.scores import Linearisation, Scores
 from semimodels.smoothing.additive import Backfit
 from semimodels.smoothing.family import Bandwidths, Family
-from semimodels.smoothing.local import LocalCurve, LocalPolynomial
+from semimodels.smoothing.local import LocalCurve
 from semimodels.smoothing.span import Span
 
 _CAP = 0.7
@@ -34,7 +34,12 @@ def unbiased(design: Design, term: int, bw: Array, deriv: int = 0) -> tuple[int,
     if is_flat(spec.index, bw):
         return degree, bw
     spread = np.sqrt([np.cov(z, fweights=design.counts, ddof=0) for z in spec.index.T])
-    cap = _CAP * np.minimum(lengths, 4 * spread) * design.nobs ** (-1 / (4 + len(bw))) / spec.kernel.width
+    cap = (
+        _CAP
+        * np.minimum(lengths, 4 * spread)
+        * design.nobs ** (-1 / (4 + len(bw)))
+        / spec.kernel.width
+    )
     return min(degree + (1 if (degree - deriv) % 2 else 2), 3), np.minimum(bw, cap)
 
 
@@ -96,7 +101,9 @@ class LinearCurves:
             derivs, system = [deriv * (j == term) for j in range(len(self.bws))], self.plain.system
             degrees, bws = zip(
                 *(
-                    unbiased(self.design, j, bw, order) if corrected else (max(spec.degree, order), bw)
+                    unbiased(self.design, j, bw, order)
+                    if corrected
+                    else (max(spec.degree, order), bw)
                     for j, (spec, bw, order) in enumerate(zip(self.family.terms, self.bws, derivs))
                 )
             )
@@ -113,10 +120,12 @@ class LinearCurves:
     def fitted(self) -> tuple[KnotCurve | LocalCurve, ...]:
         family = self.family
         if family.exact:
-            smoother = LocalPolynomial.from_sorted(family.terms[0], family.rows, self.bws[0][0])
-            return (smoother.curve(self.rest),)
+            return (family.local(self.bws).curve(self.rest),)
         each = enumerate(family.terms)
-        return tuple(KnotCurve(tuple(self.knots(j)), self._values(j, 0).reshape(-1, t.columns)) for j, t in each)
+        return tuple(
+            KnotCurve(tuple(self.knots(j)), self._values(j, 0).reshape(-1, t.columns))
+            for j, t in each
+        )
 
     @cached_property
     def effects(self) -> tuple[Array, ...]:
@@ -126,7 +135,9 @@ class LinearCurves:
         centre = estimate + (maps - plain) @ self._sums
         return Linearisation(centre, np.hstack([maps, -maps @ self._pull]), self.scores)
 
-    def linearise(self, term: int, points: Array, estimate: Array, deriv: int, corrected: bool) -> Linearisation:
+    def linearise(
+        self, term: int, points: Array, estimate: Array, deriv: int, corrected: bool
+    ) -> Linearisation:
         weights = interpolation(self.knots(term), points).matrix
         plain, maps = (spread(weights, self._map(term, deriv, c)) for c in (False, corrected))
         return self._linearise(estimate.ravel(), plain, maps)
@@ -152,7 +163,9 @@ class LinearCurves:
             # The sum of the smoother's weights between rows that the covariance links.
             ones = np.ones(len(self.rest)) if design.weights is None else np.sqrt(design.weights)
             links = covariance.excess(span, ones, design.counts)[span.parts[term]]
-            self._overlaps[term, covariance] = max(float(np.vdot(self._map(term, 0, False), links)), 0)
+            self._overlaps[term, covariance] = max(
+                float(np.vdot(self._map(term, 0, False), links)), 0
+            )
         return self._overlaps[term, covariance]
 
     def joint(self, loads: Sequence[Array]) -> Linearisation:
@@ -162,7 +175,9 @@ class LinearCurves:
         )
         return self.with_coefficients(self._linearise(np.zeros(len(maps)), plain, maps), 0, False)
 
-    def with_coefficients(self, linear: Linearisation, values: Array | float, first: bool) -> Linearisation:
+    def with_coefficients(
+        self, linear: Linearisation, values: Array | float, first: bool
+    ) -> Linearisation:
         """Join the constant coefficients, centred on `values`, to a linearisation of curves."""
         own = np.hstack([np.zeros((len(self.bread), self.plain.span.size)), self.bread])
         order = slice(None, None, 1 if first else -1)

@@ -50,19 +50,27 @@ def _profile(windows: RatioWindows, values: Array) -> tuple[Constants, Array]:
         x[j] += windows.combine(along[:-1])
         drift[j] = along[-1]
 
-    valid = link(index) >= 0 if link.exponential else link.slack(index)[0] > 0.1  # interpolation can overstep the bound
+    valid = (
+        link(index) >= 0 if link.exponential else link.slack(index)[0] > 0.1
+    )  # interpolation can overstep the bound
     weights, index = scale_rows(1.0 * valid, windows.weights), np.where(valid, index, 0)
     found, mass = terms(link, index, windows.status, lam, True), scale_rows(weights, windows.counts)
     scores = (x * found.eta + drift * found.lam) * weights
     mixed = (x * (mass * found.eta_lam)) @ drift.T
-    information = gram(x.T, mass * found.information) - mixed - mixed.T - gram(drift.T, mass * found.lam**2)
+    information = (
+        gram(x.T, mass * found.information) - mixed - mixed.T - gram(drift.T, mass * found.lam**2)
+    )
     white = whitener(information)
     if white.shape[1] < len(values):  # the curvature is lost far from the optimum; use its bound
         white = whitener(gram(x.T, mass * found.information))
     effects = white @ white.T @ scores
     columns, basis = whitened(x, mass, 0, False)
-    problem = CaseControl(columns, windows.status, weights, link, lam, index, windows.counts, 0, windows.barrier)
-    return Constants(values, effects, problem, basis), scale_rows(effects.T, windows.counts).sum(axis=0)
+    problem = CaseControl(
+        columns, windows.status, weights, link, lam, index, windows.counts, 0, windows.barrier
+    )
+    return Constants(values, effects, problem, basis), scale_rows(effects.T, windows.counts).sum(
+        axis=0
+    )
 
 
 def _solve_constants(windows: RatioWindows) -> Constants:
@@ -101,7 +109,9 @@ class RatioFit(Fit):
 
     @cached_property
     def windows(self) -> RatioWindows:
-        windows = RatioWindows(self.design, self.link, self.selection.bws[0][0] if self.points else np.inf)
+        windows = RatioWindows(
+            self.design, self.link, self.selection.bws[0][0] if self.points else np.inf
+        )
         if self.constants is not None:
             windows.offset = self.constants.values @ windows.constant
         return windows
@@ -125,7 +135,9 @@ class RatioFit(Fit):
         if self.points is None:
             return linear
         size = len(self.design.names)
-        order = np.roll(np.arange(len(self.params)), size)[self.points.order(self.design.smooths[0], size)]
+        order = np.roll(np.arange(len(self.params)), size)[
+            self.points.order(self.design.smooths[0], size)
+        ]
         centre = linear.centre[order]
         centre[:size] = self.params[:size]
         return replace(linear, centre=centre, bread=linear.bread[order])
@@ -136,7 +148,11 @@ class RatioFit(Fit):
 
     @cached_property
     def _lattice(self) -> list[Local]:
-        return list({f.point: f for f in sorted(self.curves.fitted + self.fits, key=lambda f: f.point)}.values())
+        return list(
+            {
+                f.point: f for f in sorted(self.curves.fitted + self.fits, key=lambda f: f.point)
+            }.values()
+        )
 
     @cached_property
     def predictor(self) -> Predictor:
@@ -144,7 +160,12 @@ class RatioFit(Fit):
             return Predictor(self.params, (), (), link=self.link)
         knots = np.array([local.point for local in self._lattice])
         curve = KnotCurve((knots,), self.curves.values(self._lattice))
-        return Predictor(self.params[: len(self.design.names)], (curve,), index_ranges(self.design), link=self.link)
+        return Predictor(
+            self.params[: len(self.design.names)],
+            (curve,),
+            index_ranges(self.design),
+            link=self.link,
+        )
 
     @cached_property
     def ratio(self) -> Array:
@@ -166,8 +187,15 @@ class RatioFit(Fit):
         sample = linear.scores.samples[0]
         assert sample.span is not None
         own, rest = np.split(linear.bread.T, [sample.span.size])
-        dfbeta = scale_rows(sample.span.combine(own) + times(sample.design, rest), 1 / (1 - self.leverage))
-        return Deletion(self.leverage, (self.design.endog - chance) / np.sqrt(chance * (1 - chance)), dfbeta, None)
+        dfbeta = scale_rows(
+            sample.span.combine(own) + times(sample.design, rest), 1 / (1 - self.leverage)
+        )
+        return Deletion(
+            self.leverage,
+            (self.design.endog - chance) / np.sqrt(chance * (1 - chance)),
+            dfbeta,
+            None,
+        )
 
     @property
     def blocks(self) -> list[Array]:
@@ -184,10 +212,23 @@ class RatioFit(Fit):
         if theta is None:
             raise ConvergenceError("the likelihood of the constant coefficients has no maximum")
         origin, order = self.constants.values - basis @ theta, self.windows.rows.order
-        return Moments(problem, theta, origin, basis, order, lambda: self.leverage[order], summable=False, exact=False)
+        return Moments(
+            problem,
+            theta,
+            origin,
+            basis,
+            order,
+            lambda: self.leverage[order],
+            summable=False,
+            exact=False,
+        )
 
     def local(self, at: float | None) -> Local:
-        return self.fits[0] if at is None else self.windows.fit_all(np.array([at]), self.fits[0].degree)[0]
+        return (
+            self.fits[0]
+            if at is None
+            else self.windows.fit_all(np.array([at]), self.fits[0].degree)[0]
+        )
 
     def influence_points(self, at: float | None) -> Array | None:
         return None if self.points is None else influence_grid(self.design, 0, self.windows.bw, at)
@@ -201,12 +242,16 @@ class RatioFit(Fit):
         run, problem, _, theta = self.windows.restore(self.local(at))
         chance = problem.terms(theta, np.zeros(0)).chance
         out = np.zeros((len(self.leverage), 2))
-        out[self.windows.rows.order[run]] = scale_rows(np.column_stack([1 - chance, chance]), problem.mass)
+        out[self.windows.rows.order[run]] = scale_rows(
+            np.column_stack([1 - chance, chance]), problem.mass
+        )
         return out / out.sum(axis=0)
 
     def null_scores(self, null: Array, extra: Array) -> Scores:
         design, counts = self.design, self.design.counts
-        weights = np.ones(len(null)) if design.weights is None else design.weights / design.weights.mean()
+        weights = (
+            np.ones(len(null)) if design.weights is None else design.weights / design.weights.mean()
+        )
         mass = scale_rows(weights, counts)
         share: Array | float = float(mass @ design.endog / mass.sum())
         others = np.empty((0, len(mass)))
@@ -227,7 +272,10 @@ class RatioFit(Fit):
         leverage = per_copy(information * np.square(nuisance).sum(axis=1), counts)
         scores = scale_rows(columns, design.endog - chance)
         if len(others):  # the error in the estimated share moves the scores too
-            pull = np.linalg.solve(gram(others.T, mass * share * (1 - share)), others @ scale_rows(columns, information))
+            pull = np.linalg.solve(
+                gram(others.T, mass * share * (1 - share)),
+                others @ scale_rows(columns, information),
+            )
             scores -= scale_rows(others.T @ pull, design.endog - share)
         return Scores((Sample(scores, weights, leverage, counts),), design.nobs, self.rank)
 
@@ -235,31 +283,62 @@ class RatioFit(Fit):
         return fit_ratio(design, self.link, self.points, self.corrected)
 
 
-def _remarks(windows: RatioWindows, fits: list[Local], labels: tuple[str, ...]) -> dict[str, tuple[str, ...]]:
+def _remarks(
+    windows: RatioWindows, fits: list[Local], labels: tuple[str, ...]
+) -> dict[str, tuple[str, ...]]:
     def where(flags: list[bool]) -> str:
-        return " at " + ", ".join(name for name, flag in zip(labels, flags) if flag) if labels else ""
+        return (
+            " at " + ", ".join(name for name, flag in zip(labels, flags) if flag) if labels else ""
+        )
 
     z, cases = windows.rows.z, windows.status == 1
     low, high = max(z[cases][0], z[~cases][0]), min(z[cases][-1], z[~cases][-1])
     findings = {
         "warnings": [
-            ([f.boundary for f in fits], "The ratio would turn negative{}; it is held at zero there, so tests and intervals are rough."),
-            ([bool(labels) and not low <= f.point <= high for f in fits], "There are no cases, or no controls, as far out as the point{}; the estimate is an extrapolation."),
+            (
+                [f.boundary for f in fits],
+                "The ratio would turn negative{}; it is held at zero there, so tests and "
+                "intervals are rough.",
+            ),
+            (
+                [bool(labels) and not low <= f.point <= high for f in fits],
+                "There are no cases, or no controls, as far out as the point{}; the estimate "
+                "is an extrapolation.",
+            ),
         ],
         "notes": [
-            ([f.width > windows.bw for f in fits], "The window was widened{}, to hold enough cases and controls."),
-            ([not f.free for f in fits], "The ratio is near 1{}, so lambda is held at the share of cases."),
+            (
+                [f.width > windows.bw for f in fits],
+                "The window was widened{}, to hold enough cases and controls.",
+            ),
+            (
+                [not f.free for f in fits],
+                "The ratio is near 1{}, so lambda is held at the share of cases.",
+            ),
         ],
     }
-    return {kind: tuple(text.format(where(flags)) for flags, text in found if any(flags)) for kind, found in findings.items()}
+    return {
+        kind: tuple(text.format(where(flags)) for flags, text in found if any(flags))
+        for kind, found in findings.items()
+    }
 
 
-def fit_ratio(design: Design, link: Link, points: Points | None, corrected: bool, dependence: Dependence | None = None) -> RatioFit:
+def fit_ratio(
+    design: Design,
+    link: Link,
+    points: Points | None,
+    corrected: bool,
+    dependence: Dependence | None = None,
+) -> RatioFit:
     constants, names, selection = None, design.names, Selection(())
     if points is None:
         windows = RatioWindows(design, link, np.inf)
         fits = windows.fit_all(np.zeros(1), 0)
-        params, leverage, df_smooth = fits[0].coefficients, windows.moments(fits[0], False).leverage(), 0.0
+        params, leverage, df_smooth = (
+            fits[0].coefficients,
+            windows.moments(fits[0], False).leverage(),
+            0.0,
+        )
     else:
         rough, term = pilot(design, dependence), design.smooths[0]
         selection, rows = rough.selection, rough.family.rows

@@ -46,7 +46,9 @@ class ReducedForm:
         resid = response - self.excluded @ slopes
         scale = scale_rows(resid, weights) @ resid / (design.nobs - self.rank)
         variance = scale * (1 if design.weights is None else design.weights)
-        sample = Sample(self.excluded, scale_rows(resid, design.weights), self.leverage, design.counts, variance)
+        sample = Sample(
+            self.excluded, scale_rows(resid, design.weights), self.leverage, design.counts, variance
+        )
         scores = Scores((sample,), design.nobs, self.rank, design.absorb)
         return slopes, self.covariance.of(Linearisation(slopes, np.eye(self.size), scores)), resid
 
@@ -65,8 +67,12 @@ class ReducedForm:
     def _likelihood(self, mix: Array) -> EmpiricalLikelihood:
         slopes, matrix, resid = self._regress(mix)
         root, design = root_weights(self.fit.design), self.fit.design
-        equations = LinearEquations(scale_rows(self.excluded, root), scale_rows(resid, root), None, design.counts)
-        part = Moments(equations, 0 * slopes, slopes, np.eye(self.size), slice(None), lambda: self.leverage)
+        equations = LinearEquations(
+            scale_rows(self.excluded, root), scale_rows(resid, root), None, design.counts
+        )
+        part = Moments(
+            equations, 0 * slopes, slopes, np.eye(self.size), slice(None), lambda: self.leverage
+        )
         return likelihood([part], [self.size], slopes, matrix, self.covariance, self.df)
 
     def test(self, values: Array, calibration: Calibration | str | None) -> ELTest:
@@ -75,7 +81,9 @@ class ReducedForm:
         test = found.test(np.zeros(self.size), calibration=calibration)
         return replace(test, _params=values.copy)
 
-    def confidence_set(self, alpha: float, calibration: Calibration | str | None, se: float) -> list[tuple[float, float]]:
+    def confidence_set(
+        self, alpha: float, calibration: Calibration | str | None, se: float
+    ) -> list[tuple[float, float]]:
         """The values of a lone endogenous coefficient that `test` does not reject.
 
         They are searched as estimate + se tan(angle), so that infinity is an ordinary point.
@@ -90,10 +98,14 @@ class ReducedForm:
             return self._likelihood(mix).test(0 * slopes, calibration=calibration).pvalue - alpha
 
         steps = np.concatenate([np.arange(0, 4, 0.4), np.geomspace(4, 400, 14)])
-        angles = np.unique(np.concatenate([np.arctan(steps), -np.arctan(steps), [-np.pi / 2, np.pi / 2]]))
+        angles = np.unique(
+            np.concatenate([np.arctan(steps), -np.arctan(steps), [-np.pi / 2, np.pi / 2]])
+        )
         margins = np.array([margin(angle) for angle in angles])
         if np.isnan(margins).any():
-            warnings.warn("the robust EL test failed at some values; the set is NaN", ConvergenceWarning, 3)
+            warnings.warn(
+                "the robust EL test failed at some values; the set is NaN", ConvergenceWarning, 3
+            )
             return [(np.nan, np.nan)]
         inside = margins > 0
         ends = [-np.inf] * bool(inside[0])
@@ -110,8 +122,12 @@ class ReducedForm:
         design, z = fit.design, solution.instruments
         sample = Sample(z, scale_rows(solution.resid, design.weights), None, design.counts)
         scores = Scores((sample,), design.nobs, self.rank, design.absorb)
-        spare = np.linalg.svd(scale_rows(z, fit.family.weights).T @ solution.slopes)[0][:, len(fit.params) :]
+        spare = np.linalg.svd(scale_rows(z, fit.family.weights).T @ solution.slopes)[0][
+            :, len(fit.params) :
+        ]
         total = scale_rows(solution.resid, fit.family.weights) @ z @ spare
         linear = Linearisation(total, spare.T, scores)
-        robust, plain = (quadratic_form(total, c.of(linear)) for c in (self.covariance, Covariance("HC0")))
+        robust, plain = (
+            quadratic_form(total, c.of(linear)) for c in (self.covariance, Covariance("HC0"))
+        )
         return robust / plain

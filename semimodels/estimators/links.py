@@ -34,7 +34,9 @@ class Link:
 
     exponential = False
 
-    def __init__(self, ratio: Function, derivative: Function | None = None, name: str = "custom") -> None:
+    def __init__(
+        self, ratio: Function, derivative: Function | None = None, name: str = "custom"
+    ) -> None:
         self.functions, self.name = Portable((ratio, derivative)), name
         log, slope, _ = self.expand(np.zeros(1))
         if not (abs(log[0]) < 1e-9 and slope[0] > 0):
@@ -70,6 +72,8 @@ class MixtureLink(Link):
     array([1.5])
     """
 
+    gamma: float
+
     def __init__(self, gamma: float) -> None:
         if not isinstance(gamma, Real) or not 0 <= gamma <= 1:
             raise SpecificationError(f"gamma must lie between 0 and 1; got {gamma!r}")
@@ -80,7 +84,11 @@ class MixtureLink(Link):
         if self.exponential:
             return eta, 1.0, 0.0
         rest, inverse = 1 - self.gamma, 1 / np.where(eta > -1, 1 + eta, np.nan)
-        return self.gamma * eta - rest * np.log(inverse), self.gamma + rest * inverse, -rest * inverse**2
+        return (
+            self.gamma * eta - rest * np.log(inverse),
+            self.gamma + rest * inverse,
+            -rest * inverse**2,
+        )
 
     def slack(self, eta: Array) -> tuple[Array, Any]:
         return 1 + eta - _MARGIN, 1.0
@@ -92,7 +100,9 @@ def as_link(link: Any) -> Link:
     if callable(link):
         return Link(link)
     if link not in ("exp", "additive"):
-        raise SpecificationError(f"link must be 'exp', 'additive', a MixtureLink or a Link; got {link!r}")
+        raise SpecificationError(
+            f"link must be 'exp', 'additive', a MixtureLink or a Link; got {link!r}"
+        )
     return MixtureLink(float(link == "exp"))
 
 

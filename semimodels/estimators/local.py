@@ -25,7 +25,9 @@ class Points:
 
     def names(self, term: SmoothTerm) -> tuple[str, ...]:
         """Each curve's name at each point, a curve at a time."""
-        return tuple(f"{name}[{at}]" for name in ("Intercept", *term.by_names) for at in self.labels)
+        return tuple(
+            f"{name}[{at}]" for name in ("Intercept", *term.by_names) for at in self.labels
+        )
 
     def blocks(self, term: SmoothTerm, constants: int) -> list[Array]:
         """The positions of the parameters at each point, and then of the constant ones."""
@@ -61,17 +63,28 @@ def influence_grid(design: Design, term: int, bw: float, at: float | None) -> Ar
     return np.unique(quantiles(z, counts, np.linspace(0, 1, count)))
 
 
-def window(rows: SortedRows, point: float, bw: float, kernel: Kernel, degree: int, reach: float | None = None) -> tuple[slice, Array, Array]:
+def window(
+    rows: SortedRows,
+    point: float,
+    bw: float,
+    kernel: Kernel,
+    degree: int,
+    reach: float | None = None,
+) -> tuple[slice, Array, Array]:
     """The sorted rows near a point, their kernel weights, and their local regressors (m, rows).
 
     The regressors are each curve's column, then those times each power of the scaled distance.
     """
     reach = bw * (reach or kernel.reach)
-    run = slice(int(rows.z.searchsorted(point - reach)), int(rows.z.searchsorted(point + reach, "right")))
+    run = slice(
+        int(rows.z.searchsorted(point - reach)), int(rows.z.searchsorted(point + reach, "right"))
+    )
     distance = rows.z[run] - point
     weights = kernel(distance / bw)
     distance /= distance_unit(rows, bw)
-    out = np.empty((degree + 1, 1 if rows.regressors is None else len(rows.regressors), len(distance)))
+    out = np.empty(
+        (degree + 1, 1 if rows.regressors is None else len(rows.regressors), len(distance))
+    )
     out[0] = 1 if rows.regressors is None else rows.regressors[:, run]
     for power in range(degree):
         np.multiply(out[power], distance, out=out[power + 1])

@@ -12,7 +12,6 @@ from semimodels.design.validation import TwoSamples
 from semimodels.estimators.correction import Corrected, Discrepancy, Weighting, correct, weigh
 from semimodels.estimators.first_stage import Adaptive, Published, check_strength, with_clusters
 from semimodels.estimators.nonlinear import (
-    ResidualEquations,
     RoughFit,
     check_interior,
     choose_bandwidths,
@@ -23,6 +22,7 @@ from semimodels.estimators.predictor import mean_and_slopes
 from semimodels.estimators.profile import fit_linear, solve_given
 from semimodels.estimators.record import Deletion
 from semimodels.estimators.regression import RegressionFit, per_copy, regression_fields
+from semimodels.estimators.residual_equations import ResidualEquations
 from semimodels.estimators.stacking import BlockFamily, join_optional, stack
 from semimodels.exceptions import SemimodelsError
 from semimodels.inference.covariance import Covariance
@@ -68,7 +68,9 @@ class MismeasuredFit(RegressionFit):
     @property
     def row_counts(self) -> Array | None:
         known = self.samples.validation.design
-        return join_optional(self.design.counts, known.counts, (len(self.design.endog), len(known.endog)))
+        return join_optional(
+            self.design.counts, known.counts, (len(self.design.endog), len(known.endog))
+        )
 
     @property
     def df_inference(self) -> float:
@@ -81,45 +83,69 @@ class MismeasuredFit(RegressionFit):
     @cached_property
     def ssr(self) -> float:
         """Under the user's weights, and not the estimator's own."""
-        return float(scale_rows(self.solution.resid, self.samples.primary.design.total_weights) @ self.solution.resid)
+        return float(
+            scale_rows(self.solution.resid, self.samples.primary.design.total_weights)
+            @ self.solution.resid
+        )
 
     def _sample(self, columns: Array, resid: Array, leverage: Array | None) -> Sample:
         sample, found = super()._sample(columns, resid, leverage), self.weighting
-        if found is None:
+        if found is None or self.design.weights is None:
             return sample
-        return replace(sample, variance=(found.noise + found.spread) * found.primary * self.design.weights)
+        return replace(
+            sample, variance=(found.noise + found.spread) * found.primary * self.design.weights
+        )
 
     def _effects(self, loads: Matrix) -> Array:
         """Each validation row's effect, through the first stage, on loads' times the residuals."""
         loads = scale_rows(loads, self.family.weights)
         out = self.stage.effects(self.samples.primary, self.params, loads)
-        return -out if self.weighting is None else -out - self.corrected.misfit @ cross(self.solution.columns, loads)
+        return (
+            -out
+            if self.weighting is None
+            else -out - self.corrected.misfit @ cross(self.solution.columns, loads)
+        )
 
     @cached_property
     def _first(self) -> Array:
         """`_effects` on the coefficients' own equations."""
-        return -self.corrected.misfit if isinstance(self.stage, Published) else self._effects(self.solution.columns)
+        return (
+            -self.corrected.misfit
+            if isinstance(self.stage, Published)
+            else self._effects(self.solution.columns)
+        )
 
     def _first_sample(self, effects: Array) -> Sample:
         counts, first = self.samples.validation.design.counts, len(self.design.endog)
         # The two regressions' leverages overlap, and their sum can pass one; this stays below it.
         leverage = 1 - 1 / (1 + 1.3 * per_copy(self.corrected.leverage, counts))
-        return Sample(per_copy(effects, counts), np.ones(len(effects)), leverage, counts, first=first)
+        return Sample(
+            per_copy(effects, counts), np.ones(len(effects)), leverage, counts, first=first
+        )
 
     def scores(self, span: Span | None = None) -> Scores:
         base, first = super().scores(span), len(self.design.endog)
-        sums = np.empty((len(self._first), 0)) if span is None else self._effects(span.aggregate(np.ones(first), None))
+        sums = (
+            np.empty((len(self._first), 0))
+            if span is None
+            else self._effects(span.aggregate(np.ones(first), None))
+        )
         samples = [*base.samples, self._first_sample(np.hstack([sums, self._first]))]
         if self.recipe.use_response:
             joint, known = self.joint, self.samples.validation.design
-            resid, leverage = scale_rows(joint.solution.resid[first:], known.weights), joint.leverage[first:]
+            resid, leverage = (
+                scale_rows(joint.solution.resid[first:], known.weights),
+                joint.leverage[first:],
+            )
             columns = np.hstack([0 * sums, joint.solution.columns[first:]])
             samples.append(Sample(columns, resid, leverage, known.counts, first=first))
         return replace(base, samples=tuple(samples))
 
     def null_scores(self, null: Array, extra: Array) -> Scores:
         base = super().null_scores(null, extra)
-        return replace(base, samples=(*base.samples, self._first_sample(self._effects(base.samples[0].design))))
+        return replace(
+            base, samples=(*base.samples, self._first_sample(self._effects(base.samples[0].design)))
+        )
 
     def _first_steps(self) -> Array:
         sample = self._first_sample(self._first)
@@ -134,13 +160,17 @@ class MismeasuredFit(RegressionFit):
         dfbeta[: len(joint.dfbeta)] = joint.dfbeta
         dfbeta[first:] += self._first_steps() @ self.solution.basis.T
         hat = np.append(joint.hat[:first], self._first_sample(self._first).leverage)  # type: ignore[arg-type]
-        return Deletion(hat, np.append(joint.resid[:first], np.full(extra, np.nan)), dfbeta, self.scale)
+        return Deletion(
+            hat, np.append(joint.resid[:first], np.full(extra, np.nan)), dfbeta, self.scale
+        )
 
     def moments(self, block: int) -> Moments:
         joint, first, size = self.joint, len(self.design.endog), len(self.joint.design.endog)
         check_interior(getattr(joint, "bound", ()))
         sample, design = self._first_sample(self._first), joint.design
-        total = scale_rows(joint.solution.resid, design.total_weights) @ joint.solution.columns + self._first.sum(axis=0)
+        total = scale_rows(
+            joint.solution.resid, design.total_weights
+        ) @ joint.solution.columns + self._first.sum(axis=0)
         counts = join_optional(design.counts, sample.counts, (size, len(self._first)))
         offset = sample.design - total / self.samples.validation.design.nobs
         equations = ResidualEquations(joint, counts, offset)
@@ -170,7 +200,9 @@ class MismeasuredFit(RegressionFit):
 
     def _with(self, bws: Sequence[Array]) -> TwoSamples:
         primary = self.samples.primary
-        return replace(self.samples, primary=replace(primary, design=primary.design.with_bandwidths(bws)))
+        return replace(
+            self.samples, primary=replace(primary, design=primary.design.with_bandwidths(bws))
+        )
 
     def at_bandwidths(self, bws: Sequence[Array]) -> "MismeasuredFit":
         return fit_mismeasured(self._with(bws), self.recipe)
@@ -179,17 +211,32 @@ class MismeasuredFit(RegressionFit):
         samples, first = self._with(self.selection.bws), len(self.design.endog)
         primary, kept = samples.primary.without(rows[rows < first])
         validation, known = samples.validation.without(rows[rows >= first] - first)
-        samples = replace(samples, primary=primary, validation=validation, truth=samples.truth[known], naive=take(samples.naive, kept))
+        samples = replace(
+            samples,
+            primary=primary,
+            validation=validation,
+            truth=samples.truth[known],
+            naive=take(samples.naive, kept),
+        )
         return fit_mismeasured(samples, self.recipe)
 
 
-def _least_squares(design: Design, known: Design | None, width: float | None, start: Array, dependence: Dependence | None) -> tuple[Family, RegressionFit]:
+def _least_squares(
+    design: Design,
+    known: Design | None,
+    width: float | None,
+    start: Array,
+    dependence: Dependence | None,
+) -> tuple[Family, RegressionFit]:
     """The primary rows' smoothers, and the fit of those rows with any `known` ones."""
     family = own = design.family()
     selection = choose_bandwidths(design, family, start, dependence)
     if known is not None:
         ratio = design.nobs / known.nobs
-        widths = tuple(bw * ratio ** (1 / (4 + len(bw))) if width is None else np.full(len(bw), width) for bw in selection.bws)
+        widths = tuple(
+            bw * ratio ** (1 / (4 + len(bw))) if width is None else np.full(len(bw), width)
+            for bw in selection.bws
+        )
         design = stack(design, known)
         own = BlockFamily(design, family, known, widths)
     if design.nonlinear is not None:
@@ -198,21 +245,32 @@ def _least_squares(design: Design, known: Design | None, width: float | None, st
 
 
 def _outside(samples: TwoSamples) -> tuple[int, tuple[str, ...]]:
-    """How many primary rows lie beyond the validation rows, and a warning if chance cannot say why."""
+    """How many primary rows lie beyond the validation rows, with a warning if too many."""
     primary, known = samples.primary, samples.validation.features
-    beyond = ((primary.features < known.min(axis=0)) | (primary.features > known.max(axis=0))).any(axis=1)
+    beyond = ((primary.features < known.min(axis=0)) | (primary.features > known.max(axis=0))).any(
+        axis=1
+    )
     count = int(scale_rows(1.0 * beyond, primary.design.counts).sum())
     share = count / primary.design.nobs
-    message = f"{share:.0%} of the primary rows lie beyond the validation sample's range, where the first stage is extrapolated."
+    message = (
+        f"{share:.0%} of the primary rows lie beyond the validation sample's range, where the "
+        "first stage is extrapolated."
+    )
     return count, (message,) * (share > 0.1 + 6 * known.shape[1] / samples.validation.design.nobs)
 
 
-def fit_mismeasured(samples: TwoSamples, recipe: Recipe, covariance: Covariance | None = None) -> MismeasuredFit:
+def fit_mismeasured(
+    samples: TwoSamples, recipe: Recipe, covariance: Covariance | None = None
+) -> MismeasuredFit:
     dependence = None if covariance is None else covariance.hook
     if covariance is not None and covariance.groups:
         samples = with_clusters(samples, covariance.groups[0][len(samples.primary.features) :])
     remarks, known, weighting = check_strength(samples), samples.validation.design, None
-    stage = Adaptive(samples) if recipe.first_stage == "adaptive" else Published(samples, recipe.kernel, recipe.bw, recipe.floor)
+    stage = (
+        Adaptive(samples)
+        if recipe.first_stage == "adaptive"
+        else Published(samples, recipe.kernel, recipe.bw, recipe.floor)
+    )
     design = stage.average(samples.primary)
     if isinstance(stage, Adaptive):
         weighting, rough = weigh(samples, stage, design)
@@ -220,28 +278,47 @@ def fit_mismeasured(samples: TwoSamples, recipe: Recipe, covariance: Covariance 
     else:
         rough = RoughFit(design)()[0]
     start, width = rough[: len(rough) - len(design.names)], getattr(stage, "bw", None)
-    family, joint = _least_squares(design, known if recipe.use_response else None, width, start, dependence)
+    family, joint = _least_squares(
+        design, known if recipe.use_response else None, width, start, dependence
+    )
     if design.nonlinear is not None and joint.design.nonlinear is not None:  # share one table
-        design = replace(design, nonlinear=replace(joint.design.nonlinear, data=design.nonlinear.data))
+        design = replace(
+            design, nonlinear=replace(joint.design.nonlinear, data=design.nonlinear.data)
+        )
 
     first = len(design.endog)
-    discrepancy = Discrepancy(known, stage.average(samples.validation), family, joint.selection.bws, weighting is None)
+    discrepancy = Discrepancy(
+        known, stage.average(samples.validation), family, joint.selection.bws, weighting is None
+    )
     if isinstance(stage, Adaptive) and weighting is not None:
         found = correct(joint, samples, stage, discrepancy, weighting.validation)
     else:
         assert isinstance(stage, Published)
         own, errors, _ = discrepancy(joint.params, mean_and_slopes(design, joint.params)[1])
-        mass = [d.nobs if d.total_weights is None else d.total_weights.sum() for d in (design, known)]
+        mass = [
+            d.nobs if d.total_weights is None else d.total_weights.sum() for d in (design, known)
+        ]
         misfit = scale_rows(own @ joint.solution.basis, scale_rows(errors, known.total_weights))
         found = Corrected(joint, misfit * mass[0] / mass[1], joint.solution.basis, 0 * errors)
         if empty := np.mean(stage.weights(samples.primary).sum(axis=1) == 0):
-            remarks += (f"The kernel first stage reaches no validation row from {empty:.1%} of the primary rows, which biases it.",)
+            remarks += (
+                f"The kernel first stage reaches no validation row from {empty:.1%} of the "
+                "primary rows, which biases it.",
+            )
 
     solution = found.joint.solution
     solution = replace(solution, columns=solution.columns[:first], resid=solution.resid[:first])
-    fields = regression_fields(design, family, joint.selection, getattr(joint.smoother, "first", joint.smoother), solution)
+    fields = regression_fields(
+        design, family, joint.selection, getattr(joint.smoother, "first", joint.smoother), solution
+    )
     outside, beyond = _outside(samples)
+    fields["warnings"] = joint.warnings + remarks + beyond
     return MismeasuredFit(
-        **fields | {"warnings": joint.warnings + remarks + beyond},
-        samples=samples, recipe=recipe, stage=stage, weighting=weighting, corrected=found, outside=outside,
+        **fields,
+        samples=samples,
+        recipe=recipe,
+        stage=stage,
+        weighting=weighting,
+        corrected=found,
+        outside=outside,
     )

@@ -36,14 +36,18 @@ def _solve(design: Design, family: Family, smoother: Smoother, columns: Array) -
     own, exogenous = np.arange(size), np.delete(np.arange(len(names)), design.endogenous)
     regressors, instruments = (left.T[chosen].T for chosen in (own, exogenous))
     basis, _ = (
-        whiten(block, family.weights, [names[j] for j in at], None if floors is None else floors[at])
+        whiten(
+            block, family.weights, [names[j] for j in at], None if floors is None else floors[at]
+        )
         for block, at in ((regressors, own), (instruments, exogenous))
     )
     found = two_stage(regressors, instruments, left[:, -1], family.weights, design.names)
     return replace(found, coefficients=basis @ found.coefficients, basis=basis @ found.basis)
 
 
-def _select(design: Design, family: Family, columns: Array, dependence: Dependence | None) -> Selection:
+def _select(
+    design: Design, family: Family, columns: Array, dependence: Dependence | None
+) -> Selection:
     if design.column_bw and design.column_bw[0] is not None and design.smooths[0].bw is None:
         return Selection((np.array(design.column_bw[:1]),))
     if design.instruments is None:
@@ -82,7 +86,9 @@ class LinearFit(RegressionFit):
         return replace(self, params=solution.coefficients, solution=solution)
 
 
-def solve_linear(design: Design, dependence: Dependence | None) -> tuple[Family, Selection, Smoother, Solution]:
+def solve_linear(
+    design: Design, dependence: Dependence | None
+) -> tuple[Family, Selection, Smoother, Solution]:
     family = design.family()
     excluded = [] if design.instruments is None else [design.instruments]
     columns = side_by_side([design.exog, *excluded, design.endog])

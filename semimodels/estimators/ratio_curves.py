@@ -31,11 +31,15 @@ def lattice(windows: RatioWindows) -> Array:
 class RatioCurves:
     """`constants` (n, p) has each row's effect on the constant coefficients."""
 
-    def __init__(self, windows: RatioWindows, constants: Array, leverage: Array, rank: float) -> None:
+    def __init__(
+        self, windows: RatioWindows, constants: Array, leverage: Array, rank: float
+    ) -> None:
         self.windows, self.constants, self.leverage, self.rank = windows, constants, leverage, rank
         self._tables: dict[int, tuple[Array, Linearisation]] = {}
 
-    def _samples(self, fits: Sequence[Local], deriv: int, status: float | None) -> tuple[Sample, Array]:
+    def _samples(
+        self, fits: Sequence[Local], deriv: int, status: float | None
+    ) -> tuple[Sample, Array]:
         each = [self.windows.linearise(local, deriv, status) for local in fits]
         pieces = Pieces(self.windows.rows.order, [(start, rows) for start, rows, _ in each])
         ones = np.ones(len(self.constants))
@@ -58,16 +62,26 @@ class RatioCurves:
             self.rank,
             expected=lambda: tuple(self._samples(fits, deriv, status)[0] for status in (0.0, 1.0)),
         )
-        return Linearisation(np.append(self.values(fits, deriv), np.zeros(constants)), bread, scores)
+        return Linearisation(
+            np.append(self.values(fits, deriv), np.zeros(constants)), bread, scores
+        )
 
     def corrected(self, points: Array, plain: list[Local], deriv: int) -> list[Local]:
         """The fits that allow for the smoothing bias of the `plain` ones."""
         degree, (bw,) = unbiased(self.windows.design, 0, np.array([self.windows.bw]), deriv)
-        return plain if (degree, bw) == (plain[0].degree, self.windows.bw) else self.windows.fit_all(points, degree, bw)
+        return (
+            plain
+            if (degree, bw) == (plain[0].degree, self.windows.bw)
+            else self.windows.fit_all(points, degree, bw)
+        )
 
     def _exact(self, points: Array, deriv: int) -> tuple[Array, Linearisation]:
         degree = max(self.windows.design.smooths[0].degree, deriv)
-        fits = self.fitted if points is self._knots and not deriv else self.windows.fit_all(points, degree)
+        fits = (
+            self.fitted
+            if points is self._knots and not deriv
+            else self.windows.fit_all(points, degree)
+        )
         better = self.corrected(points, fits, deriv)
         return self.values(fits, deriv), self.linearise(better, deriv)
 

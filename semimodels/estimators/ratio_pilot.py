@@ -38,7 +38,11 @@ def _series_logit(design: Design, weights: Array) -> Array:
 
     def columns(at: Array | slice) -> Array:
         powers = chebvander(np.interp(z[at], edges, first / 2 - 1), degree).T
-        by = np.empty((0, powers.shape[1])) if term.by is None else term.by[at].T - term.by[0, :, None]
+        by = (
+            np.empty((0, powers.shape[1]))
+            if term.by is None
+            else term.by[at].T - term.by[0, :, None]
+        )
         varying = (powers[:, None] * by).reshape(-1, powers.shape[1])
         return np.concatenate([powers, varying, design.exog[at].T])
 

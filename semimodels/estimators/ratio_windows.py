@@ -36,16 +36,25 @@ class Local:
 class RatioWindows:
     """A design's rows in the order of its index. A constant model is one infinite window."""
 
-    def __init__(self, design: Design, link: Link, bw: float, rows: SortedRows | None = None) -> None:
+    def __init__(
+        self, design: Design, link: Link, bw: float, rows: SortedRows | None = None
+    ) -> None:
         self.design, self.link, self.bw = design, link, bw
         if design.smooths:
             self.rows = rows or SortedRows.of(design.smooths[0], None)
-            self.kernel, self.names = design.smooths[0].kernel, ("Intercept", *design.smooths[0].by_names)
+            self.kernel, self.names = (
+                design.smooths[0].kernel,
+                ("Intercept", *design.smooths[0].by_names),
+            )
             self.constant = self.rows.sort(design.exog)
         else:
             count = len(design.endog)
             self.rows = SortedRows(np.arange(count), np.arange(count) / count, design.exog.T, None)
-            self.kernel, self.names, self.constant = Kernel("uniform"), design.names, np.empty((0, count))
+            self.kernel, self.names, self.constant = (
+                Kernel("uniform"),
+                design.names,
+                np.empty((0, count)),
+            )
         order = self.rows.order
         self.status, self.counts = design.endog.take(order), take(design.counts, order)
         self.weights = take(design.weights, order)
@@ -62,8 +71,15 @@ class RatioWindows:
         cases, z = self.status == 1, self.rows.z
         sets = [(cases, True), (~cases, True)]
         for column in () if self.rows.regressors is None else self.rows.regressors[1:]:
-            if len(np.unique(column[:50])) <= 2 and np.isin(column, (column.min(), column.max())).all():
-                sets += [(group & ((column == column[0]) == side), False) for group in (cases, ~cases) for side in (0, 1)]
+            if (
+                len(np.unique(column[:50])) <= 2
+                and np.isin(column, (column.min(), column.max())).all()
+            ):
+                sets += [
+                    (group & ((column == column[0]) == side), False)
+                    for group in (cases, ~cases)
+                    for side in (0, 1)
+                ]
         each = ((repeated(z[rows], take(self.counts, rows)), whole) for rows, whole in sets)
         return [(values, whole) for values, whole in each if len(values)]
 
@@ -115,7 +131,8 @@ class RatioWindows:
         if degree <= self.design.smooths[0].degree:
             raise IdentificationError(
                 f"the cases and controls are separated by the terms that vary with "
-                f"{self.design.smooths[0].variables[0]}, even in the widest window; keep some constant"
+                f"{self.design.smooths[0].variables[0]}, even in the widest window; keep some "
+                "constant"
             )
         return local
 
@@ -124,10 +141,17 @@ class RatioWindows:
         apart = [
             name
             for name, column in zip(self.names, x.round(9))
-            if np.ptp(column) and (column[cases].min() >= column[~cases].max() or column[cases].max() <= column[~cases].min())
+            if np.ptp(column)
+            and (
+                column[cases].min() >= column[~cases].max()
+                or column[cases].max() <= column[~cases].min()
+            )
         ]
         culprit = ", ".join(apart) or f"a combination of {', '.join(self.names[1:])}"
-        return f"separation: {culprit} tells cases from controls perfectly, so the ratio has no finite estimate"
+        return (
+            f"separation: {culprit} tells cases from controls perfectly, so the ratio has no "
+            "finite estimate"
+        )
 
     @cached_property
     def _values(self) -> Array:
@@ -151,7 +175,9 @@ class RatioWindows:
         unit = factorial(deriv) / distance_unit(self.rows, local.width) ** deriv
         return np.eye(size, len(local.coefficients), size * deriv) * unit
 
-    def linearise(self, local: Local, deriv: int = 0, status: float | None = None) -> tuple[int, Array, Array]:
+    def linearise(
+        self, local: Local, deriv: int = 0, status: float | None = None
+    ) -> tuple[int, Array, Array]:
         """Each row's effect on the curves, and the slopes of the curves and lam in the constants.
 
         With `status`, every row is given it, weighted by the root of its probability.
@@ -166,8 +192,13 @@ class RatioWindows:
         pull[1:] = slopes @ self.constant[:, run].T
         seen, factor = problem.status, problem.kernel
         if status is not None:
-            seen, factor = np.full(len(mass), status), factor * np.sqrt(np.abs(1 - status - found.chance))
-            found = found._replace(eta=terms(self.link, problem.index(theta), status, lam, False).eta)
+            seen, factor = (
+                np.full(len(mass), status),
+                factor * np.sqrt(np.abs(1 - status - found.chance)),
+            )
+            found = found._replace(
+                eta=terms(self.link, problem.index(theta), status, lam, False).eta
+            )
         if local.free and not self.link.exponential:
             own, jacobian[0] = found.lam, np.append(mass @ found.lam**2, jacobian[1:, 0])
             pull[0] = self.constant[:, run] @ (mass * found.eta_lam)
@@ -209,4 +240,8 @@ class RatioWindows:
 
     def combine(self, curves: Array) -> Array:
         """The varying part of the index, from curves (q, n) along the sorted rows."""
-        return curves[0] if self.rows.regressors is None else np.einsum("ji,ji->i", curves, self.rows.regressors)
+        return (
+            curves[0]
+            if self.rows.regressors is None
+            else np.einsum("ji,ji->i", curves, self.rows.regressors)
+        )

@@ -31,17 +31,24 @@ def root_weights(design: Design) -> Array | None:
     return None if design.weights is None else np.sqrt(design.weights)
 
 
-def _lone_rows(names: tuple[str, ...], solution: Solution, design: Design, leverage: Array) -> list[str]:
+def _lone_rows(
+    names: tuple[str, ...], solution: Solution, design: Design, leverage: Array
+) -> list[str]:
     """Warnings about coefficients that a single row decides."""
     rows = np.flatnonzero(leverage > 0.3)
     if design.nobs < 8 or not len(rows):
         return []
-    pull = scale_rows(np.square(solution.columns[rows] @ solution.basis.T), take(design.weights, rows))
+    pull = scale_rows(
+        np.square(solution.columns[rows] @ solution.basis.T), take(design.weights, rows)
+    )
     share = pull.max(axis=0, initial=0) / np.square(solution.basis).sum(axis=1)
     lone = [name for name, value in zip(names, share) if value > 0.8]
     if not lone:
         return []
-    return [f"The coefficient of {', '.join(lone)} rests on one row, so its tests and intervals are unreliable."]
+    return [
+        f"The coefficient of {', '.join(lone)} rests on one row, so its tests and intervals "
+        "are unreliable."
+    ]
 
 
 def regression_fields(
@@ -108,7 +115,9 @@ class RegressionFit(Fit):
 
     def scores(self, span: Span | None = None) -> Scores:
         sample = self._sample(self.solution.columns, self.solution.resid, self.leverage)
-        return Scores((replace(sample, span=span),), self.design.nobs, self.rank, self.design.absorb)
+        return Scores(
+            (replace(sample, span=span),), self.design.nobs, self.rank, self.design.absorb
+        )
 
     @cached_property
     def linearisation(self) -> Linearisation:
@@ -118,7 +127,9 @@ class RegressionFit(Fit):
     def curves(self) -> LinearCurves:
         mean, slopes = self._mean_and_slopes()
         rest, bws = self.design.endog - mean, self.selection.bws
-        return LinearCurves(self.design, self.family, bws, rest, lambda: slopes, self.bread, self.scores)
+        return LinearCurves(
+            self.design, self.family, bws, rest, lambda: slopes, self.bread, self.scores
+        )
 
     @cached_property
     def predictor(self) -> Predictor:
@@ -144,6 +155,9 @@ class RegressionFit(Fit):
 
     @cached_property
     def deletion(self) -> Deletion:
+        return self._deletion()
+
+    def _deletion(self) -> Deletion:
         resid = scale_rows(self.solution.resid, root_weights(self.design))
         dfbeta = times(self.deletion_steps(), self.solution.basis.T)
         return Deletion(self._changes[0], resid, dfbeta, self.scale)
@@ -171,7 +185,7 @@ class RegressionFit(Fit):
         )
 
     def _null_columns(self, null: Array, extra: Array) -> tuple[Array, Array, Array]:
-        """The columns whose sums with the errors give the scores, the residuals and the leverage."""
+        """The scores' columns, the residuals and the leverage, under the null."""
         design, weights = self.design, self.family.weights
         mean, slopes = self._mean_and_slopes()
         blocks = [slopes, null, extra, design.endog - mean]

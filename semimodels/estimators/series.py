@@ -33,7 +33,9 @@ def rough_series(design: Design) -> Array:
     out = [np.empty((len(design.endog), 0))]
     for term in design.smooths:
         order = int(np.clip(design.nobs ** (1 / 3) / len(term.variables), 1, 10))
-        cosines = [chebvander(np.cos(np.pi * ranks(z, design.counts)), order).T for z in term.index.T]
+        cosines = [
+            chebvander(np.cos(np.pi * ranks(z, design.counts)), order).T for z in term.index.T
+        ]
         out += [term.index - term.index[0], *_products(cosines, 0, order)]
     return side_by_side(out)
 
@@ -54,10 +56,14 @@ def series_columns(
         scaled = 2 * (term.index - term.index.min(axis=0)) / lengths - 1
         powers = [chebvander(z, max(degree + 1, 2)).T for z in scaled.T]
         bulk = np.ptp(np.quantile(term.index, [0.01, 0.99], axis=0), axis=0)
-        flexible = int(min(np.ceil((1.2 * bulk / bw / term.kernel.width).max()) + 1, _MOST_OTHER[size]))
+        flexible = int(
+            min(np.ceil((1.2 * bulk / bw / term.kernel.width).max()) + 1, _MOST_OTHER[size])
+        )
         flexible = min(flexible, int((design.nobs / 8 / term.columns) ** (1 / size)))
         most = max(flexible, _ORDERS[size][-1])
-        cosines = [chebvander(np.cos(np.pi * ranks(z, design.counts)), most).T for z in term.index.T]
+        cosines = [
+            chebvander(np.cos(np.pi * ranks(z, design.counts)), most).T for z in term.index.T
+        ]
         for curve in range(term.columns):
             factor = None if term.by is None or not curve else term.by[:, curve - 1]
             if (j, curve) not in tested:
@@ -68,7 +74,10 @@ def series_columns(
             own = max(degree, 0) if shared or (not curve and design.absorb) else degree
             null += [scale_rows(column, factor) for column in _products(powers, 0, own)]
             steps = zip((0, *_ORDERS[size]), _ORDERS[size])
-            groups = [_products(powers, own + 1, own + 1), *(_products(cosines, a + 1, b) for a, b in steps)]
+            groups = [
+                _products(powers, own + 1, own + 1),
+                *(_products(cosines, a + 1, b) for a, b in steps),
+            ]
             for target, group in zip(extra, groups):
                 target += [scale_rows(column, factor) for column in group]
     ends = np.cumsum([len(group) for group in extra if group])

@@ -19,7 +19,9 @@ _MOST_ORDER = 6
 
 def _products(raw: Array, clipped: Array, terms: Sequence[Term]) -> Array:
     ones = np.ones(raw.shape[1])
-    return np.array([raw[t[0]] if len(t) == 1 else prod((clipped[j] for j in t), start=ones) for t in terms])
+    return np.array(
+        [raw[t[0]] if len(t) == 1 else prod((clipped[j] for j in t), start=ones) for t in terms]
+    )
 
 
 def _scores(values: Array, counts: Array | None) -> tuple[Array, Array]:
@@ -43,25 +45,47 @@ class Bases:
     Products use columns clipped to the `fitted` rows' range, since polynomials run wild beyond.
     """
 
-    def __init__(self, fitted: Array, counts: Array | None, pooled: Array, pooled_counts: Array | None, seeds: Sequence[int]) -> None:
+    def __init__(
+        self,
+        fitted: Array,
+        counts: Array | None,
+        pooled: Array,
+        pooled_counts: Array | None,
+        seeds: Sequence[int],
+    ) -> None:
         self.centre = np.average(fitted, axis=0, weights=counts)
-        self.scale = np.sqrt(np.average((fitted - self.centre) ** 2, axis=0, weights=counts)) + 1e-300
+        self.scale = (
+            np.sqrt(np.average((fitted - self.centre) ** 2, axis=0, weights=counts)) + 1e-300
+        )
         self.owner = list(range(fitted.shape[1]))
         self.tables: list[tuple[Array, Array]] = []
         self.trends: list[tuple[list[Term], Array, tuple[Array, Array]]] = []
         for j, column in enumerate(fitted.T):
             if len(np.unique(column)) > 4:
-                self.tables.append(_scores(pooled[:, j], pooled_counts) if j < pooled.shape[1] else _scores(column, counts))
+                self.tables.append(
+                    _scores(pooled[:, j], pooled_counts)
+                    if j < pooled.shape[1]
+                    else _scores(column, counts)
+                )
                 self.owner.append(j)
         # A surrogate often drifts with the other variables. Without the drift, its rank says more.
         columns = self._columns(np.pad(pooled, ((0, 0), (0, fitted.shape[1] - pooled.shape[1]))))
         others = [j for j in range(pooled.shape[1]) if j not in seeds]
-        terms = [(), *((j,) * k for j in others for k in range(1, 2 + 4 * (self.owner.count(j) > 1)))]
+        terms = [
+            (),
+            *((j,) * k for j in others for k in range(1, 2 + 4 * (self.owner.count(j) > 1))),
+        ]
         mass = np.ones(len(pooled)) if pooled_counts is None else pooled_counts
         for j in [j for j in seeds if self.owner.count(j) > 1 and others]:
             kept, slopes = _trend(_products(columns, columns, terms), columns[j], mass)
             own = [terms[k] for k in kept]
-            self.trends.append((own, slopes, _scores(columns[j] - slopes @ _products(columns, columns, own), pooled_counts)))
+            self.trends.append(
+                (
+                    own,
+                    slopes,
+                    _scores(columns[j] - slopes @ _products(columns, columns, own), pooled_counts),
+                )
+            )
             self.owner.append(j)
         columns = self._columns(fitted)
         self.low, self.high = columns.min(axis=1, keepdims=True), columns.max(axis=1, keepdims=True)
@@ -88,7 +112,11 @@ class Bases:
 
     def candidates(self, terms: Sequence[Term], seeds: Sequence[int], most: int) -> list[Term]:
         """Powers, and products of any column with a chosen term or with a `seeds` variable."""
-        parents = [t for t in terms if 1 < len(t) < most or t and t[0] >= len(self.centre) and len(t) < most]
+        parents = [
+            t
+            for t in terms
+            if 1 < len(t) < most or t and t[0] >= len(self.centre) and len(t) < most
+        ]
         parents += [(j,) for j, owner in enumerate(self.owner) if owner in seeds and most > 1]
         grown = (tuple(sorted((*t, j))) for t in parents for j in range(len(self.owner)))
         every = dict.fromkeys([*self.linear, *self.powers(min(most, 4)), *grown])
@@ -110,7 +138,9 @@ class Regression:
 Scoring = Callable[[Array], tuple[Array, Array]]
 
 
-def _score(columns: Array, terms: list[Term], mass: Array, scoring: Scoring, index: Array, steps: int) -> tuple[Regression, Array, Array]:
+def _score(
+    columns: Array, terms: list[Term], mass: Array, scoring: Scoring, index: Array, steps: int
+) -> tuple[Regression, Array, Array]:
     """Fisher scoring. Also returns the columns made orthonormal, and the rows' information."""
     for _ in range(steps):
         score, information = scoring(index)
@@ -126,7 +156,9 @@ def _score(columns: Array, terms: list[Term], mass: Array, scoring: Scoring, ind
             break
     index = theta @ basis
     effects = scale_rows(basis.T @ white.T, mass * scoring(index)[0])
-    found = Regression(terms, white @ theta, effects, information * np.square(basis).sum(axis=0), index)
+    found = Regression(
+        terms, white @ theta, effects, information * np.square(basis).sum(axis=0), index
+    )
     return found, basis, information
 
 
@@ -139,14 +171,26 @@ class Sieve:
     mass: Array
     seeds: Sequence[int]
 
-    def fit(self, terms: list[Term], scoring: Scoring, index: Array, steps: int) -> Regression:
-        return _score(self.columns(terms), terms, self.mass, scoring, index, steps)[0]
+    def take(self, rows: Array) -> "Sieve":
+        return Sieve(self.bases, lambda t: self.columns(t)[:, rows], self.mass[rows], self.seeds)
 
-    def grow(self, terms: list[Term], scoring: Scoring, index: Array, steps: int, penalty: float, most: int = _MOST_ORDER, dispersion: float | None = None) -> Regression:
+    def grow(
+        self,
+        terms: list[Term],
+        scoring: Scoring,
+        index: Array,
+        steps: int,
+        penalty: float,
+        most: int = _MOST_ORDER,
+        dispersion: float | None = None,
+    ) -> Regression:
         """Add the term with the largest score statistic, for as long as that exceeds `penalty`."""
-        nobs, known = self.mass.sum(), {}
+        nobs = self.mass.sum()
+        known: dict[Term, Array] = {}
         while True:
-            found, basis, information = _score(self.columns(terms), terms, self.mass, scoring, index, steps)
+            found, basis, information = _score(
+                self.columns(terms), terms, self.mass, scoring, index, steps
+            )
             index, spare = found.index, nobs - len(terms)
             if len(terms) > 2 + nobs / 6 or len(terms) > len(self.bases.linear) + 40:
                 return found
@@ -155,14 +199,21 @@ class Sieve:
                 known.update(zip(new, self.columns(new)))
             if not candidates:
                 return found
-            columns, score = np.array([known[term] for term in candidates]), self.mass * scoring(index)[0]
+            columns, score = (
+                np.array([known[term] for term in candidates]),
+                self.mass * scoring(index)[0],
+            )
             total = np.square(columns) @ information
             columns -= (columns @ (basis * information).T) @ basis
             left = np.square(columns) @ information
             # A term that one or two rows decide would fit them and nothing else.
-            steady = (np.square(columns) * information / np.maximum(self.mass, 1)).max(axis=1) < 0.7 * left
+            steady = (np.square(columns) * information / np.maximum(self.mass, 1)).max(
+                axis=1
+            ) < 0.7 * left
             noise = dispersion or max(score @ (score / information) / spare, 1e-300)
-            gains = np.where((left > 1e-8 * total) & steady, np.square(columns @ score) / (left + 1e-300), 0)
+            gains = np.where(
+                (left > 1e-8 * total) & steady, np.square(columns @ score) / (left + 1e-300), 0
+            )
             best = int(np.argmax(gains * (1 - 1e-9 * np.arange(len(gains)))))
             if gains[best] < penalty * noise:
                 return found

@@ -63,7 +63,11 @@ def whiten(
 
 
 def least_squares(
-    columns: Array, response: Array, weights: Array | None, names: Sequence[str], floors: Array | None = None
+    columns: Array,
+    response: Array,
+    weights: Array | None,
+    names: Sequence[str],
+    floors: Array | None = None,
 ) -> Solution:
     """Regress `response` on `columns`, which are overwritten."""
     basis = whiten(columns, weights, names, floors)

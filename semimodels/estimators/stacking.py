@@ -17,7 +17,9 @@ def _join(first: Array, second: Array) -> Array:
     return np.concatenate([first.T, second.T], axis=-1).T
 
 
-def join_optional(first: Array | None, second: Array | None, sizes: tuple[int, int]) -> Array | None:
+def join_optional(
+    first: Array | None, second: Array | None, sizes: tuple[int, int]
+) -> Array | None:
     """Join two optional weight vectors; None stands for ones."""
     if first is None and second is None:
         return None
@@ -34,7 +36,10 @@ def stack(primary: Design, validation: Design) -> Design:
             (
                 np.append(old.weights.data, np.ones(sizes[1])),
                 np.append(old.weights.indices, own.astype(old.weights.indices.dtype)),
-                np.append(old.weights.indptr, (old.weights.nnz + 1 + np.arange(sizes[1])).astype(old.weights.indptr.dtype)),
+                np.append(
+                    old.weights.indptr,
+                    (old.weights.nnz + 1 + np.arange(sizes[1])).astype(old.weights.indptr.dtype),
+                ),
             )
         )
         function = Averaged(old.function, _join(old.trials, validation.nonlinear.data), weights)
@@ -43,7 +48,10 @@ def stack(primary: Design, validation: Design) -> Design:
         primary,
         endog=_join(primary.endog, validation.endog),
         exog=_join(primary.exog, validation.exog),
-        smooths=tuple(replace(a, index=_join(a.index, b.index)) for a, b in zip(primary.smooths, validation.smooths)),
+        smooths=tuple(
+            replace(a, index=_join(a.index, b.index))
+            for a, b in zip(primary.smooths, validation.smooths)
+        ),
         nonlinear=term,
         weights=join_optional(primary.weights, validation.weights, sizes),
         counts=join_optional(primary.counts, validation.counts, sizes),
@@ -63,10 +71,14 @@ class BlockSmoother:
         return self.first.trace + self.second.trace
 
     def residuals(self, values: Array) -> Array:
-        return _join(self.first.residuals(values[: self.split]), self.second.residuals(values[self.split :]))
+        return _join(
+            self.first.residuals(values[: self.split]), self.second.residuals(values[self.split :])
+        )
 
     def transpose(self, values: Array) -> Array:
-        return _join(self.first.transpose(values[: self.split]), self.second.transpose(values[self.split :]))
+        return _join(
+            self.first.transpose(values[: self.split]), self.second.transpose(values[self.split :])
+        )
 
 
 class BlockFamily(Family):
@@ -82,4 +94,6 @@ class BlockFamily(Family):
     def smoother(self, bws: Bandwidths, rows: int) -> Smoother:
         _, first, second, widths = self.arguments
         split = rows - len(second.endog)
-        return BlockSmoother(first.smoother(bws, split), second.family().smoother(widths, rows - split), split)
+        return BlockSmoother(
+            first.smoother(bws, split), second.family().smoother(widths, rows - split), split
+        )

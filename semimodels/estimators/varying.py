@@ -28,7 +28,11 @@ class VaryingFit(RegressionFit):
 
     @cached_property
     def _rows(self) -> SortedRows:
-        return self.family.rows if self.family.lone else SortedRows.of(self.design.smooths[self.term], None, self.design.counts)
+        return (
+            self.family.rows
+            if self.family.lone
+            else SortedRows.of(self.design.smooths[self.term], None, self.design.counts)
+        )
 
     @cached_property
     def _response(self) -> Array:
@@ -79,7 +83,9 @@ class VaryingFit(RegressionFit):
         size = len(self.design.names)
         order = self.points.order(self.design.smooths[self.term], size)
         values = self.params[np.argsort(order)]
-        own = self.curves.linearise(self.term, self.points.values[:, None], values[size:], 0, corrected)
+        own = self.curves.linearise(
+            self.term, self.points.values[:, None], values[size:], 0, corrected
+        )
         joint = self.curves.with_coefficients(own, values[:size], True)
         return joint.take(order)
 
@@ -103,9 +109,8 @@ class VaryingFit(RegressionFit):
         assert points is not None
         return self._local(points)
 
-    @cached_property
-    def deletion(self) -> Deletion:
-        base = RegressionFit.deletion.func(self)
+    def _deletion(self) -> Deletion:
+        base = super()._deletion()
         bread = self._linearise(False).bread[:, self.curves.plain.span.size :]
         dfbeta = times(self.deletion_steps(), bread.T)
         for block, part in zip(self.blocks, self._local(self.points.values)):

@@ -42,9 +42,13 @@ def unit_scores(sample: Sample, groups: Array | None) -> Matrix:
     """The scores of each row, or of each of the groups coded 0, 1, ... in `groups`."""
     factor = scale_rows(sample.resid, sample.counts)
     own = None if groups is None else groups[sample.first : sample.first + len(factor)]
-    out = scale_rows(sample.design, factor) if own is None else group_sums(sample.design, own, factor)
+    out = (
+        scale_rows(sample.design, factor) if own is None else group_sums(sample.design, own, factor)
+    )
     if sample.span is not None:
-        out = sparse.hstack([sample.span.aggregate(factor, own), sparse.csr_array(out)], format="csr")
+        out = sparse.hstack(
+            [sample.span.aggregate(factor, own), sparse.csr_array(out)], format="csr"
+        )
         out = dense(out) if out.nnz > 0.15 * np.prod(out.shape) else out
     if groups is not None and (short := int(groups.max()) + 1 - out.shape[0]):
         out = sparse.vstack([sparse.csr_array(out), sparse.csr_array((short, out.shape[1]))])
@@ -112,7 +116,11 @@ class Covariance:
                 factor = (n - 1) / (n - rank + max((int(c.max()) for c in nested), default=0))
             elif self.kind == "HC1" or (self.kind == "HAC" and self.use_correction):
                 factor = n / (n - rank)
-            samples = scores.expected() if self.kind == "nonrobust" and scores.expected else scores.samples
+            samples = (
+                scores.expected()
+                if self.kind == "nonrobust" and scores.expected
+                else scores.samples
+            )
             scores.meats[self] = factor * self._sum(samples, self.use_correction)
         return scores.meats[self]
 
@@ -120,12 +128,11 @@ class Covariance:
         """The covariance of the estimates."""
         out = linear.bread @ self.meat(linear.scores) @ linear.bread.T
         out = (out + out.T) / 2
-        if len(self.groups) == 2 or (self.lags is not None and (self.lags == 1).any()):
-            # These two can give a negative variance. Then negative eigenvalues go to zero.
-            if (out.diagonal() < 0).any():
-                scale = np.sqrt(Covariance("HC0").of(linear).diagonal()) + 1e-300
-                values, vectors = np.linalg.eigh(out / scale / scale[:, None])
-                out = (vectors * np.maximum(values, 0)) @ vectors.T * scale * scale[:, None]
+        # Two-way clusters and uniform lag weights can give a negative variance.
+        if self.dependent and (out.diagonal() < 0).any():
+            scale = np.sqrt(Covariance("HC0").of(linear).diagonal()) + 1e-300
+            values, vectors = np.linalg.eigh(out / scale / scale[:, None])
+            out = (vectors * np.maximum(values, 0)) @ vectors.T * scale * scale[:, None]
         return out
 
     def errors(self, linear: Linearisation) -> Array:

@@ -73,7 +73,7 @@ class LocalInfluence:
         if self.units is not None:
             return np.unique(self.units[part.rows], return_inverse=True)
         if part.equations.rows > self.count:  # a row that stands in two sets of equations
-            return np.unique(part.rows, return_inverse=True)
+            return np.unique(np.arange(self.count)[part.rows], return_inverse=True)
         return part.rows, None
 
     def _factor(self, part: Moments) -> tuple[Array | slice, Array]:
@@ -118,7 +118,9 @@ class LocalInfluence:
         for part in self.parts:
             units, steps = self.steps(part)
             found = _squares(times(steps, whitener(part.peak.covariance)))
-            large = np.flatnonzero(found > _NEGLIGIBLE * (self.units is None)) if len(self.parts) == 1 else []
+            large = np.flatnonzero(
+                (found > _NEGLIGIBLE * (self.units is None)) & (len(self.parts) == 1)
+            )
             for row in sorted(large, key=found.__getitem__)[-_REFINED:]:
                 found[row] = displacement(part, part.peak.theta - steps[row])
             out[units] += found / len(self.parts)

@@ -56,7 +56,12 @@ class Moments:
 
 
 def likelihood(
-    parts: list[Moments], sizes: list[int], centre: Array, matrix: Array, covariance: Covariance, df: float
+    parts: list[Moments],
+    sizes: list[int],
+    centre: Array,
+    matrix: Array,
+    covariance: Covariance,
+    df: float,
 ) -> EmpiricalLikelihood:
     """The likelihood of the first `sizes` coefficients of each part, which estimate `centre`."""
     clustered = [part.clustered(covariance) for part in parts]

@@ -65,7 +65,12 @@ def _draw(units: Array, real: bool, count: int, rng: np.random.Generator) -> Arr
 
 
 def score_test(
-    scores: Scores, covariance: Covariance, sizes: Sequence[int], reps: int, rng: Seed, n_jobs: int | None
+    scores: Scores,
+    covariance: Covariance,
+    sizes: Sequence[int],
+    reps: int,
+    rng: Seed,
+    n_jobs: int | None,
 ) -> tuple[float, float]:
     """Test that the scores have mean zero, trying the first `sizes` of them in turn."""
     total = sum(scale_rows(s.resid, s.counts) @ s.design for s in scores.samples)

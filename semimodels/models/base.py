@@ -47,13 +47,16 @@ _OWNERS = {
 def check_keywords(owner: str, given: Mapping[str, Any], allowed: Sequence[str]) -> None:
     if unknown := [name for name in given if name not in allowed]:
         hint = f"; that belongs to {_OWNERS[unknown[0]]}" if unknown[0] in _OWNERS else ""
-        raise OptionError(f"{owner} does not take {unknown[0]}={hint}. It takes {', '.join(allowed)}")
+        raise OptionError(
+            f"{owner} does not take {unknown[0]}={hint}. It takes {', '.join(allowed)}"
+        )
 
 
 class SemiparametricModel(Model):
     """A model names its options and terms, and gives `_estimate`."""
 
     _TITLE: str
+    _arguments: dict[str, list[str]] | None  # the columns of each array, if made from arrays
     _METHOD = "Profile least squares"
     _OPTIONS: tuple[str, ...] = ()  # besides SHARED
     _TERMS: tuple[str, ...] = ()  # of "nl" and "by"
@@ -109,11 +112,28 @@ class SemiparametricModel(Model):
         self._arguments, self.formula = None, formula
         return self
 
-    def _from_arrays(self, arrays: ArrayTable, formula: Formula, options: dict[str, Any], callback: Callback | None = None) -> None:
-        self._set_up(formula, arrays.table, {}, options, callback=callback, labelled=arrays.labelled)
+    def _from_arrays(
+        self,
+        arrays: ArrayTable,
+        formula: Formula,
+        options: dict[str, Any],
+        callback: Callback | None = None,
+    ) -> None:
+        self._set_up(
+            formula, arrays.table, {}, options, callback=callback, labelled=arrays.labelled
+        )
         self._arguments = {name: [v.label for v in term] for name, term in arrays.arguments.items()}
 
-    def _set_up(self, formula: Formula, table: Table, namespace: Mapping[str, Any], options: dict[str, Any], subset: Any = None, callback: Callback | None = None, labelled: bool = True) -> None:
+    def _set_up(
+        self,
+        formula: Formula,
+        table: Table,
+        namespace: Mapping[str, Any],
+        options: dict[str, Any],
+        subset: Any = None,
+        callback: Callback | None = None,
+        labelled: bool = True,
+    ) -> None:
         name = type(self).__name__
         check_keywords(name, options, (*SHARED, *self._OPTIONS))
         if formula.expression and "nl" not in self._TERMS:
@@ -125,12 +145,22 @@ class SemiparametricModel(Model):
             raise SpecificationError("the model has no terms to estimate")
         self._attach(replace(data, labelled=labelled))
 
-    def _build(self, formula: Formula, table: Table, namespace: Mapping[str, Any], options: dict[str, Any], callback: Callback | None) -> Dataset:
+    def _build(
+        self,
+        formula: Formula,
+        table: Table,
+        namespace: Mapping[str, Any],
+        options: dict[str, Any],
+        callback: Callback | None,
+    ) -> Dataset:
         return build(formula, table, namespace, Options(**options), callback)
 
     def _attach(self, data: Dataset, names: Sequence[str] | None = None) -> None:
         design, self._data = data.design, data
-        constant = "Intercept" in design.names or (not design.smooths and any(c[0] == c[-1] and np.ptp(c) == 0 for c in design.exog.T if len(c)))
+        constant = "Intercept" in design.names or (
+            not design.smooths
+            and any(c[0] == c[-1] and np.ptp(c) == 0 for c in design.exog.T if len(c))
+        )
         Model.__init__(self, design.endog, design.exog, hasconst=False)
         self.k_constant, self.nobs = int(constant), design.nobs
         self.data.ynames = data.endog_name
@@ -170,7 +200,15 @@ class SemiparametricModel(Model):
         other._attach(data, names)
         return other
 
-    def _fit(self, estimate: Callable[[Self, Covariance], Fit], method: str, cov_type: str | None, cov_kwds: Any, use_t: bool | None, unknown: Mapping[str, Any]) -> SemiparametricResultsWrapper:
+    def _fit(
+        self,
+        estimate: Callable[[Self, Covariance], Fit],
+        method: str,
+        cov_type: str | None,
+        cov_kwds: Any,
+        use_t: bool | None,
+        unknown: Mapping[str, Any],
+    ) -> SemiparametricResultsWrapper:
         if unknown:
             check_keywords("fit", unknown, list(inspect.signature(self.fit).parameters)[:-1])
         check_choice("method", method, ("profile", "el"))
@@ -191,7 +229,14 @@ class SemiparametricModel(Model):
     def _estimate(self, dependence: Dependence | None) -> Fit:
         raise NotImplementedError
 
-    def fit(self, method: str = "profile", cov_type: str | None = None, cov_kwds: Mapping[str, Any] | None = None, use_t: bool = True, **unknown: Any) -> SemiparametricResultsWrapper:
+    def fit(
+        self,
+        method: str = "profile",
+        cov_type: str | None = None,
+        cov_kwds: Mapping[str, Any] | None = None,
+        use_t: bool = True,
+        **unknown: Any,
+    ) -> SemiparametricResultsWrapper:
         """Fit the model.
 
         Parameters
@@ -208,4 +253,11 @@ class SemiparametricModel(Model):
         use_t : bool
             Whether to use t and F, or else the normal and chi-squared distributions.
         """
-        return self._fit(lambda model, covariance: model._estimate(covariance.hook), method, cov_type, cov_kwds, use_t, unknown)
+        return self._fit(
+            lambda model, covariance: model._estimate(covariance.hook),
+            method,
+            cov_type,
+            cov_kwds,
+            use_t,
+            unknown,
+        )

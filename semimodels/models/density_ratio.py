@@ -56,12 +56,24 @@ class DensityRatio(LocalModel):
     _OPTIONS = ("link", "case")
     _results = RatioResults
 
-    def _build(self, formula: Formula, table: Table, namespace: Mapping[str, Any], options: dict[str, Any], callback: Callback | None) -> Dataset:
+    def _build(
+        self,
+        formula: Formula,
+        table: Table,
+        namespace: Mapping[str, Any],
+        options: dict[str, Any],
+        callback: Callback | None,
+    ) -> Dataset:
         self.link = as_link(options.pop("link", "exp"))
         if len(formula.smooths) > 1:
-            raise SpecificationError("DensityRatio takes one index; several s() terms need PartiallyLinear or VaryingCoefficient")
+            raise SpecificationError(
+                "DensityRatio takes one index; several s() terms need PartiallyLinear or "
+                "VaryingCoefficient"
+            )
         if not (formula.smooths or formula.intercept):
-            raise SpecificationError("a density ratio needs its intercept, which makes it integrate to one")
+            raise SpecificationError(
+                "a density ratio needs its intercept, which makes it integrate to one"
+            )
         if not (formula.terms or any(spec.by for spec in formula.smooths)):
             raise SpecificationError("a density ratio needs a covariate, as in 'case ~ x * s(age)'")
         return super()._build(formula, table, namespace, {**options, "binary": True}, callback)

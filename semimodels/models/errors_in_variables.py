@@ -72,11 +72,30 @@ class ErrorsInVariables(SemiparametricModel):
     """
 
     _TITLE = "Errors-in-Variables Regression Results"
-    _OPTIONS = ("surrogates", "validation", "first_stage", "first_stage_bw", "density_floor", "bounds")
+    _OPTIONS = (
+        "surrogates",
+        "validation",
+        "first_stage",
+        "first_stage_bw",
+        "density_floor",
+        "bounds",
+    )
     _TERMS = ("nl",)
     _results = MismeasuredResults
 
-    def __init__(self, endog: Any, exog: Any, exog_smooth: Any = None, *, validation: Mapping[str, Any], func: Callable[..., Any] | None = None, start: Any = None, jac: Callable[..., Any] | None = None, exog_exact: Any = None, **options: Any) -> None:
+    def __init__(
+        self,
+        endog: Any,
+        exog: Any,
+        exog_smooth: Any = None,
+        *,
+        validation: Mapping[str, Any],
+        func: Callable[..., Any] | None = None,
+        start: Any = None,
+        jac: Callable[..., Any] | None = None,
+        exog_exact: Any = None,
+        **options: Any,
+    ) -> None:
         arrays, checked = ArrayTable(), ArrayTable()
         formula = arrays.formula(endog, exog_exact, exog_smooth, linear=("exog_exact", "v"))
         given = [variable.label for variable in arrays.add(exog, "exog", "w")]
@@ -91,17 +110,39 @@ class ErrorsInVariables(SemiparametricModel):
             raise DataError("validation's true must have one column for each column of exog")
         callback = None if func is None else callback_for(func, jac, start, true, exog)
         formula = formula if callback else replace(formula, terms=(*zip(true), *formula.terms))
-        options |= {"validation": checked.table, "surrogates": {v.label: w for v, w in zip(true, given)}}
+        options |= {
+            "validation": checked.table,
+            "surrogates": {v.label: w for v, w in zip(true, given)},
+        }
         self._from_arrays(arrays, formula, options, callback)
 
-    def _build(self, formula: Formula, table: Table, namespace: Mapping[str, Any], options: dict[str, Any], callback: Callback | None) -> Dataset:
-        surrogates, checked = parse_surrogates(options.pop("surrogates", None)), options.pop("validation", None)
-        check_choice("first_stage", kind := options.pop("first_stage", "adaptive"), ("adaptive", "kernel"))
+    def _build(
+        self,
+        formula: Formula,
+        table: Table,
+        namespace: Mapping[str, Any],
+        options: dict[str, Any],
+        callback: Callback | None,
+    ) -> Dataset:
+        surrogates, checked = (
+            parse_surrogates(options.pop("surrogates", None)),
+            options.pop("validation", None),
+        )
+        check_choice(
+            "first_stage", kind := options.pop("first_stage", "adaptive"), ("adaptive", "kernel")
+        )
         bw, floor = (options.pop(name, None) for name in ("first_stage_bw", "density_floor"))
         if kind != "kernel" and (bw, floor) != (None, None):
-            raise SpecificationError("first_stage_bw and density_floor apply to first_stage='kernel'")
-        if not all(v is None or (isinstance(v, Real) and v >= 0) for v in (bw, floor)) or bw == 0:
-            raise SpecificationError("first_stage_bw must be a positive number, and density_floor not negative")
+            raise SpecificationError(
+                "first_stage_bw and density_floor apply to first_stage='kernel'"
+            )
+        if (
+            not all(v is None or (isinstance(v, Real) and float(v) >= 0) for v in (bw, floor))
+            or bw == 0
+        ):
+            raise SpecificationError(
+                "first_stage_bw must be a positive number, and density_floor not negative"
+            )
         checked = None if checked is None else Table.of(checked, "validation")
         settings = Options(**options)
         self._pairing = Pairing(formula, table, checked, surrogates, namespace, settings, callback)
@@ -121,7 +162,16 @@ class ErrorsInVariables(SemiparametricModel):
         self._pairing = copy.copy(self._pairing)
         self._pairing.forget(bare)
 
-    def fit(self, method: str = "profile", cov_type: str | None = None, cov_kwds: Mapping[str, Any] | None = None, use_t: bool = True, *, use_validation_response: bool | None = None, **unknown: Any) -> SemiparametricResultsWrapper:
+    def fit(
+        self,
+        method: str = "profile",
+        cov_type: str | None = None,
+        cov_kwds: Mapping[str, Any] | None = None,
+        use_t: bool = True,
+        *,
+        use_validation_response: bool | None = None,
+        **unknown: Any,
+    ) -> SemiparametricResultsWrapper:
         """Fit the model.
 
         Parameters
@@ -137,4 +187,11 @@ class ErrorsInVariables(SemiparametricModel):
             raise DataError(f"the validation rows have no {self.endog_names}")
         if use_validation_response is not None:
             recipe = replace(recipe, use_response=bool(use_validation_response))
-        return self._fit(lambda model, covariance: fit_mismeasured(model._pairing.samples, recipe, covariance), method, cov_type, cov_kwds, use_t, unknown)
+        return self._fit(
+            lambda model, covariance: fit_mismeasured(model._pairing.samples, recipe, covariance),
+            method,
+            cov_type,
+            cov_kwds,
+            use_t,
+            unknown,
+        )

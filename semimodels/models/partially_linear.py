@@ -56,27 +56,52 @@ class PartiallyLinear(SemiparametricModel):
     _TITLE = "Partially Linear Regression Results"
     _OPTIONS = ("instruments", "absorb")
 
-    def __init__(self, endog: Any, exog: Any = None, exog_smooth: Any = None, *, additive: bool = False, **options: Any) -> None:
+    def __init__(
+        self,
+        endog: Any,
+        exog: Any = None,
+        exog_smooth: Any = None,
+        *,
+        additive: bool = False,
+        **options: Any,
+    ) -> None:
         arrays = ArrayTable()
         formula = arrays.formula(endog, exog, exog_smooth, additive=additive)
         if isinstance(given := options.get("instruments"), Mapping):
             names = [term[0].label for term in formula.terms]
             options["instruments"] = {
-                names[key] if isinstance(key, int) else key: arrays.add(value, "instruments", f"w{j + 1}_")
+                names[key] if isinstance(key, int) else key: arrays.add(
+                    value, "instruments", f"w{j + 1}_"
+                )
                 for j, (key, value) in enumerate(given.items())
             }
             arrays.arguments.pop("instruments", None)
         self._from_arrays(arrays, formula, options)
 
-    def _build(self, formula: Formula, table: Table, namespace: Mapping[str, Any], options: dict[str, Any], callback: Callback | None) -> Dataset:
+    def _build(
+        self,
+        formula: Formula,
+        table: Table,
+        namespace: Mapping[str, Any],
+        options: dict[str, Any],
+        callback: Callback | None,
+    ) -> Dataset:
         given = options.get("instruments") or {}
         if not isinstance(given, Mapping):
-            raise SpecificationError("instruments must map each endogenous term to a list, as in {'x': ['w1', 'w2']}")
+            raise SpecificationError(
+                "instruments must map each endogenous term to a list, as in {'x': ['w1', 'w2']}"
+            )
         options["instruments"] = {
             name: [
                 term
                 for each in ([codes] if isinstance(codes, str) else codes)
-                for term in ([(each,)] if isinstance(each, Variable) else [(Variable.named(each),)] if each in table else parse_terms(each))
+                for term in (
+                    [(each,)]
+                    if isinstance(each, Variable)
+                    else [(Variable.named(each),)]
+                    if each in table
+                    else parse_terms(each)
+                )
             ]
             for name, codes in given.items()
         }
@@ -89,7 +114,9 @@ class PartiallyLinear(SemiparametricModel):
         if fit.design.instruments is None:
             return super()._wrap(fit, settings)
         results = InstrumentedResults(self, self._data, fit, settings)
-        if settings.method == "el" and len(fit.design.instrument_names) > len(fit.design.endogenous):
+        if settings.method == "el" and len(fit.design.instrument_names) > len(
+            fit.design.endogenous
+        ):
             assert isinstance(fit, LinearFit)
             peak = results._likelihood(np.eye(len(fit.names)))[0].peak
             results = InstrumentedResults(self, self._data, fit.at_peak(peak), settings)

@@ -55,13 +55,31 @@ class PartiallyNonlinear(SemiparametricModel):
     _OPTIONS = ("bounds", "absorb")
     _TERMS = ("nl",)
 
-    def __init__(self, endog: Any, exog: Any, exog_smooth: Any = None, func: Callable[..., Any] | None = None, start: Any = None, jac: Callable[..., Any] | None = None, *, exog_linear: Any = None, **options: Any) -> None:
+    def __init__(
+        self,
+        endog: Any,
+        exog: Any,
+        exog_smooth: Any = None,
+        func: Callable[..., Any] | None = None,
+        start: Any = None,
+        jac: Callable[..., Any] | None = None,
+        *,
+        exog_linear: Any = None,
+        **options: Any,
+    ) -> None:
         arrays = ArrayTable()
         formula = arrays.formula(endog, exog_linear, exog_smooth, linear=("exog_linear", "w"))
         columns = arrays.add(exog, "exog", "x")
         self._from_arrays(arrays, formula, options, callback_for(func, jac, start, columns, exog))
 
-    def _build(self, formula: Formula, table: Table, namespace: Mapping[str, Any], options: dict[str, Any], callback: Callback | None) -> Dataset:
+    def _build(
+        self,
+        formula: Formula,
+        table: Table,
+        namespace: Mapping[str, Any],
+        options: dict[str, Any],
+        callback: Callback | None,
+    ) -> Dataset:
         if not (formula.expression or callback):
             raise SpecificationError("the formula has no nl() term; use PartiallyLinear")
         return super()._build(formula, table, namespace, options, callback)

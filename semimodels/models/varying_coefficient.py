@@ -21,16 +21,30 @@ class LocalModel(SemiparametricModel):
 
     _TERMS = ("by",)
 
-    def __init__(self, endog: Any, exog: Any, exog_smooth: Any = None, *, exog_constant: Any = None, **options: Any) -> None:
+    def __init__(
+        self,
+        endog: Any,
+        exog: Any,
+        exog_smooth: Any = None,
+        *,
+        exog_constant: Any = None,
+        **options: Any,
+    ) -> None:
         arrays = ArrayTable()
-        self._from_arrays(arrays, arrays.varying_formula(endog, exog, exog_smooth, exog_constant), options)
+        self._from_arrays(
+            arrays, arrays.varying_formula(endog, exog, exog_smooth, exog_constant), options
+        )
 
     def _points(self, term: int, at: Any) -> Points:
         design, (axis, *others) = self._data.design, self._data.encoder.axes[term]
         if others:
             raise SpecificationError(f"{type(self).__name__} needs a smooth of one variable")
         z = design.smooths[term].index[:, 0]
-        given = quantiles(z, design.counts, [0.25, 0.5, 0.75]) if at is None else read_points(at, [axis], MAX_POINTS)[:, 0]
+        given = (
+            quantiles(z, design.counts, [0.25, 0.5, 0.75])
+            if at is None
+            else read_points(at, [axis], MAX_POINTS)[:, 0]
+        )
         values = np.array(list(dict.fromkeys(given)))
         if values.min() < z.min() or values.max() > z.max():
             low, high = axis.texts(np.array([z.min(), z.max()]))
@@ -40,7 +54,17 @@ class LocalModel(SemiparametricModel):
     def _estimate_at(self, at: Any, corrected: bool | None, dependence: Dependence | None) -> Fit:
         raise NotImplementedError
 
-    def fit(self, method: str = "profile", cov_type: str | None = None, cov_kwds: Mapping[str, Any] | None = None, use_t: bool = True, *, at: Any = None, bias_correction: bool | None = None, **unknown: Any) -> SemiparametricResultsWrapper:
+    def fit(
+        self,
+        method: str = "profile",
+        cov_type: str | None = None,
+        cov_kwds: Mapping[str, Any] | None = None,
+        use_t: bool = True,
+        *,
+        at: Any = None,
+        bias_correction: bool | None = None,
+        **unknown: Any,
+    ) -> SemiparametricResultsWrapper:
         """Fit the model.
 
         Parameters
@@ -55,7 +79,14 @@ class LocalModel(SemiparametricModel):
             default they do when the bandwidth is chosen automatically, since that bandwidth
             leaves a bias too large to ignore. Bands always do.
         """
-        return self._fit(lambda model, covariance: model._estimate_at(at, bias_correction, covariance.hook), method, cov_type, cov_kwds, use_t, unknown)
+        return self._fit(
+            lambda model, covariance: model._estimate_at(at, bias_correction, covariance.hook),
+            method,
+            cov_type,
+            cov_kwds,
+            use_t,
+            unknown,
+        )
 
 
 class VaryingCoefficient(LocalModel):

@@ -41,7 +41,9 @@ class SemiparametricResults(PredictionResults):
     def _groups(self, request: Request) -> list[pd.Series]:
         return self._data.groups(request.groups, False)[1]
 
-    def get_robustcov_results(self, cov_type: str = "HC1", use_t: bool | None = None, **kwargs: Any) -> SemiparametricResultsWrapper:
+    def get_robustcov_results(
+        self, cov_type: str = "HC1", use_t: bool | None = None, **kwargs: Any
+    ) -> SemiparametricResultsWrapper:
         """The same fit, at the same bandwidths, with another covariance.
 
         The keywords are those of `cov_kwds`.
@@ -105,23 +107,43 @@ class SemiparametricResults(PredictionResults):
             *self._facts(),
         ]
         smooths = [
-            (term.kernel.name, term.degree, ", ".join(f"{bw:.4g}" for bw in bws), "user" if term.bw or not fit.selection.criterion else fit.selection.criterion)
+            (
+                term.kernel.name,
+                term.degree,
+                ", ".join(f"{bw:.4g}" for bw in bws),
+                "user" if term.bw or not fit.selection.criterion else fit.selection.criterion,
+            )
             for term, bws in zip(design.smooths, fit.selection.bws)
         ]
-        table = pd.DataFrame(smooths, [t.name for t in design.smooths], ["kernel", "degree", "bandwidth", "chosen by"])
+        table = pd.DataFrame(
+            smooths,
+            [t.name for t in design.smooths],
+            ["kernel", "degree", "bandwidth", "chosen by"],
+        )
         facts += [("Effective df (smooth):", f"{self.df_smooth:.2f}")] * bool(smooths)
         notes = [*fit.notes, *self._notes()]
         if self._data.absorbed:
-            each = (f"{levels.name or 'effect'} ({len(levels):,} levels)" for levels in self._data.absorbed)
+            each = (
+                f"{levels.name or 'effect'} ({len(levels):,} levels)"
+                for levels in self._data.absorbed
+            )
             notes.append(f"Absorbed: {', '.join(each)}.")
         if design.column_bw:
-            notes.append(f"Bandwidths: {', '.join(f'{bw:.4g}' for bw in self.bw)}, for the index and then the variables given one.")
+            notes.append(
+                f"Bandwidths: {', '.join(f'{bw:.4g}' for bw in self.bw)}, for the index and "
+                "then the variables given one."
+            )
         if (self._centre != fit.params).any():
-            notes.append("Tests and intervals for varying coefficients allow for smoothing bias, so they are not centred on coef.")
+            notes.append(
+                "Tests and intervals for varying coefficients allow for smoothing bias, so "
+                "they are not centred on coef."
+            )
         notes += [f"Warning: {text}" for text in self._warnings()]
         return facts, [table] * bool(smooths), notes, self._extra_columns()
 
-    def _report(self, yname: str | None, xname: Any, title: str | None, alpha: float, names: tuple[str, str]) -> Report:
+    def _report(
+        self, yname: str | None, xname: Any, title: str | None, alpha: float, names: tuple[str, str]
+    ) -> Report:
         facts, frames, notes, extra = self._description
         letter, tests = "t" if self.use_t else "z", self._el_default
         limits = np.asarray(self.conf_int(alpha))
@@ -133,14 +155,33 @@ class SemiparametricResults(PredictionResults):
         columns |= {f"[{alpha / 2:g}": limits[:, 0], f"{1 - alpha / 2:g}]": limits[:, 1]}
         if xname is not None and len(xname) != len(self._names):
             raise SpecificationError(f"xname needs {len(self._names)} names")
-        table = pd.DataFrame({k: np.asarray(v) for k, v in columns.items()}, self._labels if xname is None else xname)
+        table = pd.DataFrame(
+            {k: np.asarray(v) for k, v in columns.items()}, self._labels if xname is None else xname
+        )
         facts = [("Dep. Variable:", yname or self._data.endog_name), *facts]
-        return Report(title or self.model._TITLE, facts, [table] * bool(self._names) + frames, notes)
+        return Report(
+            title or self.model._TITLE, facts, [table] * bool(self._names) + frames, notes
+        )
 
-    def summary(self, yname: str | None = None, xname: Any = None, title: str | None = None, alpha: float = 0.05) -> Summary:
+    def summary(
+        self,
+        yname: str | None = None,
+        xname: Any = None,
+        title: str | None = None,
+        alpha: float = 0.05,
+    ) -> Summary:
         """The table of results. It prints as text, and has `as_html()` and `as_latex()`."""
         return Summary(self._report(yname, xname, title, alpha, ("coef", "std err")))
 
-    def summary2(self, yname: str | None = None, xname: Any = None, title: str | None = None, alpha: float = 0.05, float_format: str = "%.4f") -> Summary2:
+    def summary2(
+        self,
+        yname: str | None = None,
+        xname: Any = None,
+        title: str | None = None,
+        alpha: float = 0.05,
+        float_format: str = "%.4f",
+    ) -> Summary2:
         """The same report, with its `tables` as data frames."""
-        return Summary2(self._report(yname, xname, title, alpha, ("Coef.", "Std.Err.")), float_format)
+        return Summary2(
+            self._report(yname, xname, title, alpha, ("Coef.", "Std.Err.")), float_format
+        )

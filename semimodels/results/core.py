@@ -157,7 +157,9 @@ class CoreResults(LikelihoodModelResults):
             return None
         names = [name for term in self._fit.design.smooths for name in term.variables]
         *bws, values = selection.path.T
-        index = pd.MultiIndex.from_arrays(bws, names=names) if bws[1:] else pd.Index(bws[0], name="bw")
+        index = (
+            pd.MultiIndex.from_arrays(bws, names=names) if bws[1:] else pd.Index(bws[0], name="bw")
+        )
         return pd.Series(values, index, name=selection.criterion)
 
     def save(self, fname: Any, remove_data: bool = False) -> None:
@@ -178,7 +180,14 @@ class CoreResults(LikelihoodModelResults):
             return
         kept = {name: getattr(self, name) for name in (*self._fields, *self._KEPT)}
         data, none = self._data, np.arange(0)
-        bare = replace(data, design=data.design.take(none), index=data.index[:0].copy(deep=True), kept=none, table=None, rebuild=None)
+        bare = replace(
+            data,
+            design=data.design.take(none),
+            index=data.index[:0].copy(deep=True),
+            kept=none,
+            table=None,
+            rebuild=None,
+        )
         covariance = replace(self._settings.covariance, groups=())
         self.__dict__.clear()
         self.__dict__.update(

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from numbers import Integral
 from typing import Any
 
@@ -11,26 +11,18 @@ import pandas as pd
 from scipy import special
 
 from semimodels.arrays import Array
-from semimodels.design.restrictions import positions
 from semimodels.design.table import Table
 from semimodels.design.values import Axis
 from semimodels.estimators.predictor import interpolation
-from semimodels.estimators.record import Fit
-from semimodels.estimators.series import series_columns
 from semimodels.exceptions import (
-    ConvergenceWarning,
     DataError,
     ExtrapolationWarning,
-    SemimodelsError,
     SizeError,
     SpecificationError,
     check_choice,
-    check_count,
     check_level,
 )
-from semimodels.inference.covariance import Covariance, simultaneous_level
-from semimodels.inference.specification import SmoothTest, score_test
-from semimodels.parallel import MAX_REPLICATES, Seed, run_each
+from semimodels.inference.covariance import simultaneous_level
 from semimodels.results import graphics
 from semimodels.results.empirical import EmpiricalResults
 
@@ -38,38 +30,39 @@ MAX_POINTS = 100_000
 MAX_BAND_POINTS = 2_000
 COLUMNS = ["estimate", "se", "ci_lower", "ci_upper"]
 _GRID = {1: 100, 2: 25, 3: 9}  # points on each axis
-_NULLS = {"zero": -1, "constant": 0, "linear": 1, "quadratic": 2, "cubic": 3}
 
 
 def warn_outside(points: Array, limits: Array, name: str) -> None:
     slack = 1e-9 * (limits[1] - limits[0])
-    if count := np.count_nonzero(((points < limits[0] - slack) | (points > limits[1] + slack)).any(axis=1)):
-        message = f"{count:,} points lie outside the range of {name}; there the curve keeps its value at the edge"
+    if count := np.count_nonzero(
+        ((points < limits[0] - slack) | (points > limits[1] + slack)).any(axis=1)
+    ):
+        message = (
+            f"{count:,} points lie outside the range of {name}; there the curve keeps its value "
+            "at the edge"
+        )
         warnings.warn(message, ExtrapolationWarning, 4)
 
 
 def read_points(at: Any, axes: Sequence[Axis], most: int) -> Array:
     """Values of an index, as (m, d) numbers."""
     if np.size(at) > most * len(axes):
-        raise SizeError(f"at has {np.size(at):,} values and the limit is {most:,} points; use a coarser grid")
+        raise SizeError(
+            f"at has {np.size(at):,} values and the limit is {most:,} points; use a coarser grid"
+        )
     if isinstance(at, pd.DataFrame | dict):
         columns: Any = [Table.of(at)[axis.name] for axis in axes]
     elif len(axes) == 1:
-        columns = [pd.Series(at if np.ndim(at) == 1 else [at] if np.ndim(at) == 0 else np.ravel(at))]
+        columns = [
+            pd.Series(at if np.ndim(at) == 1 else [at] if np.ndim(at) == 0 else np.ravel(at))
+        ]
     else:
-        columns = [column for _, column in pd.DataFrame([at] if np.ndim(at[0]) == 0 else list(at)).items()]
+        columns = [
+            column for _, column in pd.DataFrame([at] if np.ndim(at[0]) == 0 else list(at)).items()
+        ]
     if len(columns) != len(axes) or not len(columns[0]):
         raise DataError(f"at must hold at least one point, with {len(axes)} coordinates")
     return np.column_stack([axis.encode(column) for axis, column in zip(axes, columns)])
-
-
-def _at_factor(fit: Fit, covariance: Covariance, factor: float) -> Array:
-    try:
-        found = fit.at_bandwidths([factor * bw for bw in fit.selection.bws])
-        linear = found.linearisation
-        return np.array([found.params, covariance.errors(linear), linear.centre])
-    except SemimodelsError:
-        return np.full((3, len(fit.params)), np.nan)
 
 
 class CurveResults(EmpiricalResults):
@@ -93,7 +86,9 @@ class CurveResults(EmpiricalResults):
             spec = design.smooths[j]
             aliases = [name, ",".join(spec.variables)] + ["Intercept"] * (spec.by is not None)
             if k:
-                whole = next(t.name for t in self._data.encoder.varying[j] if spec.by_names[k - 1] in t.names)
+                whole = next(
+                    t.name for t in self._data.encoder.varying[j] if spec.by_names[k - 1] in t.names
+                )
                 aliases = [name, spec.by_names[k - 1], whole, f"{whole}:{spec.name}"]
             found += [name] * (wanted in (alias.replace(" ", "") for alias in aliases))
         if not found:
@@ -105,7 +100,9 @@ class CurveResults(EmpiricalResults):
         axes = [np.linspace(z.min(), z.max(), _GRID[index.shape[1]]) for z in index.T]
         return np.column_stack([axis.ravel() for axis in np.meshgrid(*axes, indexing="ij")])
 
-    def _bands(self, term: int, points: Array, alpha: float, simultaneous: bool, deriv: int) -> Array:
+    def _bands(
+        self, term: int, points: Array, alpha: float, simultaneous: bool, deriv: int
+    ) -> Array:
         """`COLUMNS` for each point and each of a term's curves: (m, q, 4)."""
         covariance, spec = self._settings.covariance, self._fit.design.smooths[term]
         check_choice("deriv", deriv, (0, 1, 2) if len(spec.variables) == 1 else (0,))
@@ -121,15 +118,24 @@ class CurveResults(EmpiricalResults):
         out, critical = [], np.full(spec.columns, pointwise)
         for part in np.array_split(points, -(-len(points) // MAX_BAND_POINTS)):
             estimate, linear = self._fit.curves.at(term, part, deriv)
-            errors, centre = (v.reshape(estimate.shape) for v in (inflation * covariance.errors(linear), linear.centre))
+            errors, centre = (
+                v.reshape(estimate.shape)
+                for v in (inflation * covariance.errors(linear), linear.centre)
+            )
             for k in range(spec.columns if simultaneous else 0):
                 own = covariance.of(linear.take(slice(k, None, spec.columns)))
                 tail = special.ndtr(-simultaneous_level(own, alpha))
                 critical[k] = max(critical[k], -special.stdtrit(min(self._df, tails), tail))
-            out.append(np.stack([estimate, errors, centre - critical * errors, centre + critical * errors], 2))
+            out.append(
+                np.stack(
+                    [estimate, errors, centre - critical * errors, centre + critical * errors], 2
+                )
+            )
         return np.concatenate(out)
 
-    def _frames(self, term: Any, at: Any, alpha: float, simultaneous: bool, deriv: int) -> dict[str, pd.DataFrame]:
+    def _frames(
+        self, term: Any, at: Any, alpha: float, simultaneous: bool, deriv: int
+    ) -> dict[str, pd.DataFrame]:
         out, known = {}, {}
         for name in self._choose(term):
             j, k = self._curves[name]
@@ -137,7 +143,10 @@ class CurveResults(EmpiricalResults):
                 spec, axes = self._fit.design.smooths[j], self._data.encoder.axes[j]
                 points = self._grid(j)
                 if at is not None:
-                    limits, points = points[[0, -1]], read_points(at, axes, MAX_BAND_POINTS if simultaneous else MAX_POINTS)
+                    limits, points = (
+                        points[[0, -1]],
+                        read_points(at, axes, MAX_BAND_POINTS if simultaneous else MAX_POINTS),
+                    )
                     warn_outside(points, limits, spec.name)
                 labels = [axis.decode(z) for axis, z in zip(axes, points.T)]
                 index = pd.MultiIndex.from_arrays(labels) if labels[1:] else labels[0]
@@ -145,7 +154,15 @@ class CurveResults(EmpiricalResults):
             out[name] = pd.DataFrame(known[j][1][:, k], known[j][0], COLUMNS)
         return out
 
-    def smooth_frame(self, term: str | int | None = None, at: Any = None, alpha: float = 0.05, *, simultaneous: bool = False, deriv: int = 0) -> pd.DataFrame:
+    def smooth_frame(
+        self,
+        term: str | int | None = None,
+        at: Any = None,
+        alpha: float = 0.05,
+        *,
+        simultaneous: bool = False,
+        deriv: int = 0,
+    ) -> pd.DataFrame:
         """A curve, or its derivative, with a confidence band.
 
         Parameters
@@ -173,7 +190,9 @@ class CurveResults(EmpiricalResults):
             raise SpecificationError(f"name one term: {', '.join(frames)}")
         return pd.concat(frames, names=["term"])
 
-    def average_derivative(self, term: str | int | None = None, alpha: float = 0.05) -> pd.DataFrame:
+    def average_derivative(
+        self, term: str | int | None = None, alpha: float = 0.05
+    ) -> pd.DataFrame:
         """Each curve's slope averaged over the sample's rows, with an interval and a p-value."""
         fit, rows = self._fit, {}
         weights = np.ones(len(fit.design.endog)) if (w := fit.design.total_weights) is None else w
@@ -189,94 +208,28 @@ class CurveResults(EmpiricalResults):
             estimate, linear = fit.curves.average(j, np.kron(loads, np.eye(spec.columns)[k]), 0)
             error, centre = self._settings.covariance.errors(linear)[0], linear.centre[0]
             half = self._critical(alpha) * error
-            rows[name] = [estimate[0], error, centre - half, centre + half, self._two_sided(centre / error)]
+            rows[name] = [
+                estimate[0],
+                error,
+                centre - half,
+                centre + half,
+                self._two_sided(centre / error),
+            ]
         return pd.DataFrame.from_dict(rows, "index", columns=[*COLUMNS, "pvalue"])
-
-    def _testable(self, term: str | int | None) -> list[str]:
-        names = self._choose(term)
-        return [name for name in names if self._curves[name][1]] or names if term is None else names
-
-    def test_smooth(self, term: str | int | None = None, null: str | int | None = None, *, reps: int = 999, rng: Seed = 0, n_jobs: int | None = None) -> SmoothTest:
-        """Test whether a curve is zero, constant, linear or a polynomial.
-
-        The test adapts to smooth and to wiggly departures by itself, so its size does not depend
-        on the tested curve's bandwidth. It respects the fit's clusters or serial correlation.
-
-        Parameters
-        ----------
-        term : str or int, optional
-            The default tests together all varying coefficients, or else all smooth terms.
-        null : {"zero", "constant", "linear", "quadratic", "cubic"} or int, optional
-            An integer is a degree. The default is "constant" for a varying coefficient, and
-            otherwise "linear".
-        reps, rng, n_jobs
-            The wild bootstrap's size, seed and number of workers.
-
-        Returns
-        -------
-        SmoothTest
-        """
-        names, fit, covariance = self._testable(term), self._fit, self._settings.covariance
-        tested = [self._curves[name] for name in names]
-        null = ("constant" if tested[0][1] else "linear") if null is None else null
-        if isinstance(null, str):
-            check_choice("null", null, _NULLS)
-        else:
-            check_count("null", null, 0, 10)
-        check_count("reps", reps, 19, MAX_REPLICATES)
-        degree = _NULLS[null] if isinstance(null, str) else null
-        units = min(covariance.clusters, default=self.df_resid)
-        base, extra, sizes = series_columns(fit.design, fit.selection.bws, tested, degree, units)
-        found = score_test(fit.null_scores(base, extra), covariance, sizes, reps, rng, n_jobs)
-        if not np.isfinite(found[0]):
-            raise SpecificationError("the index has too few distinct values to depart from this null")
-        return SmoothTest(*found, ", ".join(names), null if isinstance(null, str) else f"of degree {null}", reps)
-
-    def bw_sensitivity(self, bws: Any = None, alpha: float = 0.05, *, n_jobs: int | None = None) -> pd.DataFrame:
-        """Refit over a range of bandwidths.
-
-        Parameters
-        ----------
-        bws : array_like, optional
-            Bandwidths for the first index variable; any others move in proportion. The default
-            runs from well under the fit's own bandwidth to twice the length of the index.
-        alpha : float
-        n_jobs : int, optional
-
-        Returns
-        -------
-        DataFrame
-            `estimate`, `se`, `ci_lower` and `ci_upper`, indexed by `bw` and `parameter`.
-        """
-        fit, (j, _) = self._fit, self._curves[self._choose(0)[0]]
-        own, term = fit.selection.bws[j][0], fit.design.smooths[j]
-        if bws is None:
-            length = np.ptp(term.index[:, 0]) / term.kernel.width
-            grid = np.geomspace(min(own / 3, length / 12), 2 * length, 10)
-            bws = np.unique(np.append(grid[np.abs(np.log(grid / own)) > 0.1], own))
-        bws = np.atleast_1d(np.asarray(bws, dtype=float))
-        check_count("the number of bandwidths", len(bws), 1, 1_000)
-        if not (bws > 0).all():
-            raise SpecificationError("bandwidths must be positive")
-        task = partial(_at_factor, fit, self._settings.covariance)
-        params, errors, centre = np.concatenate(run_each(task, list(bws / own), n_jobs, "bandwidths"), axis=1)
-        if np.isnan(params).any():
-            warnings.warn("the model cannot be fitted at some of the bandwidths; those rows are NaN", ConvergenceWarning, 3)
-        half = self._critical(alpha) * errors
-        index = pd.MultiIndex.from_product([bws, self._names], names=["bw", "parameter"])
-        return pd.DataFrame(np.column_stack([params, errors, centre - half, centre + half]), index, COLUMNS)
-
-    def plot_bw_sensitivity(self, params: Any = None, bws: Any = None, alpha: float = 0.05, *, ax: Any = None) -> Any:
-        """Plot `bw_sensitivity` for some parameters (by default, the first 12); return the figure."""
-        at = positions(range(min(len(self._names), 12)) if params is None else params, self._names)
-        frame = self.bw_sensitivity(bws, alpha)
-        frames = {self._names[j]: frame.iloc[j :: len(self._names)].droplevel(1) for j in at}
-        return graphics.sensitivity(frames, self._fit.selection.bws[0][0], ax)
 
     def _partial_residuals(self, term: int, rows: slice) -> Array | None:
         return None
 
-    def plot_smooth(self, term: str | int | None = None, alpha: float = 0.05, *, simultaneous: bool = False, deriv: int = 0, residuals: bool = True, ax: Any = None) -> Any:
+    def plot_smooth(
+        self,
+        term: str | int | None = None,
+        alpha: float = 0.05,
+        *,
+        simultaneous: bool = False,
+        deriv: int = 0,
+        residuals: bool = True,
+        ax: Any = None,
+    ) -> Any:
         """Plot curves with their bands, and surfaces as contours; return the figure.
 
         A plain curve is drawn over at most 2,000 partial residuals, unless `residuals` is False.
@@ -285,7 +238,9 @@ class CurveResults(EmpiricalResults):
         """
         panels = []
         smooths = self._fit.design.smooths
-        curves = [name for name in self._choose(term) if len(smooths[self._curves[name][0]].variables) < 3]
+        curves = [
+            name for name in self._choose(term) if len(smooths[self._curves[name][0]].variables) < 3
+        ]
         frames = self._frames(term, None, alpha, simultaneous, deriv) if curves else {}
         for name in self._choose(term):
             j, k = self._curves[name]
@@ -295,11 +250,23 @@ class CurveResults(EmpiricalResults):
             if len(axes) == 3:
                 cut = np.median(spec.index[:, 2])
                 grid = [np.linspace(z.min(), z.max(), _GRID[2]) for z in spec.index.T[:2]]
-                at = pd.MultiIndex.from_product([a.decode(z) for a, z in zip(axes, [*grid, np.array([cut])])])
+                at = pd.MultiIndex.from_product(
+                    [a.decode(z) for a, z in zip(axes, [*grid, np.array([cut])])]
+                )
                 frame = self.smooth_frame(name, at.to_frame(), alpha).droplevel(2)
-                panels.append(graphics.Panel(f"{name} at {axes[2].name} = {axes[2].texts(np.array([cut]))[0]}", frame, data))
+                panels.append(
+                    graphics.Panel(
+                        f"{name} at {axes[2].name} = {axes[2].texts(np.array([cut]))[0]}",
+                        frame,
+                        data,
+                    )
+                )
                 continue
             plain = residuals and not deriv and spec.by is None and len(axes) == 1
             points = self._partial_residuals(j, rows) if plain else None
-            panels.append(graphics.Panel(name + "'" * deriv, frames[name], data, points, 0.0 if k or deriv else None))
+            panels.append(
+                graphics.Panel(
+                    name + "'" * deriv, frames[name], data, points, 0.0 if k or deriv else None
+                )
+            )
         return graphics.curves(panels, ax)

@@ -24,18 +24,22 @@ def calibrated(calibration: Calibration | str | None, options: dict[str, Any]) -
     """A calibration, with any `reps`, `rng` and `n_jobs` among `options`."""
     own = {name: value for name, value in options.items() if name not in _IGNORED}
     if unknown := own.keys() - {"reps", "rng", "n_jobs"}:
-        raise OptionError(f"unknown argument {unknown.pop()!r}; the bootstrap takes reps, rng and n_jobs")
+        raise OptionError(
+            f"unknown argument {unknown.pop()!r}; the bootstrap takes reps, rng and n_jobs"
+        )
     chosen = Calibration.of(calibration)
     return replace(chosen, **own) if own else chosen
 
 
 class EmpiricalResults(WaldResults):
     @cached_property
-    def _likelihoods(self) -> dict[tuple[int, ...], tuple[EmpiricalLikelihood, Array, list[Moments]]]:
+    def _likelihoods(
+        self,
+    ) -> dict[tuple[int, ...], tuple[EmpiricalLikelihood, Array, list[Moments]]]:
         return {}
 
     def _likelihood(self, rows: Array) -> tuple[EmpiricalLikelihood, Array, list[Moments]]:
-        """The likelihood that covers some restrictions, its parameters' positions, and its parts."""
+        """The likelihood for some restrictions, its parameters' positions, and its parts."""
         fit, covariance = self._fit, self._settings.covariance
         blocks = fit.blocks
         key = tuple(j for j, block in enumerate(blocks) if rows[:, block].any())
@@ -46,7 +50,9 @@ class EmpiricalResults(WaldResults):
             if covariance.kind == "nonrobust":  # EL is robust, whatever the Wald tests assume
                 matrix = Covariance("HC2" if fit.design.absorb else "HC3").of(fit.linearisation)
             parts, sizes = [fit.moments(j) for j in key], [len(blocks[j]) for j in key]
-            found = likelihood(parts, sizes, self._centre[at], matrix[at][:, at], covariance, self._df)
+            found = likelihood(
+                parts, sizes, self._centre[at], matrix[at][:, at], covariance, self._df
+            )
             self._likelihoods[key] = found, at, parts
         return self._likelihoods[key]
 
@@ -57,10 +63,15 @@ class EmpiricalResults(WaldResults):
     def _weights(self, test: ELTest, found: EmpiricalLikelihood, parts: list[Moments]) -> Any:
         weights = test.weights
         if len(parts) > 1:
-            raise SpecificationError("this hypothesis spans several local likelihoods, each with its own weights")
+            raise SpecificationError(
+                "this hypothesis spans several local likelihoods, each with its own weights"
+            )
         labels, rows = self._all_labels(), parts[0].rows
         if isinstance(found.equations, Clustered):
-            labels, rows = self._settings.clusters[0], np.unique(self._settings.covariance.groups[0][rows])
+            labels, rows = (
+                self._settings.clusters[0],
+                np.unique(self._settings.covariance.groups[0][rows]),
+            )
         if not isinstance(rows, slice):
             weights = np.bincount(rows, weights, len(labels))
         return self._vector(weights, labels)
@@ -128,7 +139,9 @@ class EmpiricalResults(WaldResults):
         if self.method != "el":
             return None
         tests = np.array([tuple(self.el_test([0], [j])) for j in range(len(self._names))])
-        return tests.reshape(-1, 2), self._el_limits(list(range(len(self._names))), 0.05, Calibration())
+        return tests.reshape(-1, 2), self._el_limits(
+            list(range(len(self._names))), 0.05, Calibration()
+        )
 
     @cached_property
     def pvalues(self) -> Any:
@@ -137,7 +150,15 @@ class EmpiricalResults(WaldResults):
             return self._vector(self._el_default[0][:, 1].copy())
         return self._vector(self._two_sided(np.asarray(self.tvalues)))
 
-    def conf_int(self, alpha: float = 0.05, cols: Any = None, *, method: str | None = None, calibration: Calibration | str | None = None, **options: Any) -> Any:
+    def conf_int(
+        self,
+        alpha: float = 0.05,
+        cols: Any = None,
+        *,
+        method: str | None = None,
+        calibration: Calibration | str | None = None,
+        **options: Any,
+    ) -> Any:
         """Confidence intervals for the parameters.
 
         Parameters
@@ -163,39 +184,83 @@ class EmpiricalResults(WaldResults):
         if method == "wald" and calibration is not None:
             raise SpecificationError("calibration applies to method='el'")
         if method == "wald" or (method is None and self.method != "el" and calibration is None):
-            limits = self._centre[at, None] + np.outer(self._errors[at], [-1, 1]) * self._critical(alpha)
-        elif (known := self.__dict__.get("_el_default")) and (alpha, chosen.name) == (0.05, "scaled"):
+            limits = self._centre[at, None] + np.outer(self._errors[at], [-1, 1]) * self._critical(
+                alpha
+            )
+        elif (known := self.__dict__.get("_el_default")) and (alpha, chosen.name) == (
+            0.05,
+            "scaled",
+        ):
             limits = known[1][at]
         else:
             limits = self._el_limits(at, alpha, chosen)
         return self._table(limits, self._labels if cols is None else self._labels[at])
 
-    def conf_int_el(self, param_num: int | str, sig: float = 0.05, *, calibration: Calibration | str | None = None, **options: Any) -> tuple[float, float]:
+    def conf_int_el(
+        self,
+        param_num: int | str,
+        sig: float = 0.05,
+        *,
+        calibration: Calibration | str | None = None,
+        **options: Any,
+    ) -> tuple[float, float]:
         """The EL interval for one parameter, given by position or name."""
-        low, high = self._el_limits(positions([param_num], self._names), sig, calibrated(calibration, options))[0]
+        low, high = self._el_limits(
+            positions([param_num], self._names), sig, calibrated(calibration, options)
+        )[0]
         return float(low), float(high)
 
-    def el_region(self, first: Any, second: Any = None, alpha: float = 0.05, *, points: int = 64, calibration: Calibration | str | None = None, **options: Any) -> pd.DataFrame:
+    def el_region(
+        self,
+        first: Any,
+        second: Any = None,
+        alpha: float = 0.05,
+        *,
+        points: int = 64,
+        calibration: Calibration | str | None = None,
+        **options: Any,
+    ) -> pd.DataFrame:
         """Points around the joint EL confidence region for two parameters, one in each row."""
         chosen = positions(first if second is None else [first, second], self._names)
         rows = np.eye(len(self._names))[chosen]
         found, at, _ = self._likelihood(rows)
-        boundary = found.region(rows[:, at], alpha, points, calibration=calibrated(calibration, options))
+        boundary = found.region(
+            rows[:, at], alpha, points, calibration=calibrated(calibration, options)
+        )
         return pd.DataFrame(boundary, columns=self._labels[chosen])
 
-    def plot_el_profile(self, param: int | str = 0, alpha: float = 0.05, *, calibration: Calibration | str | None = None, ax: Any = None, **options: Any) -> Any:
+    def plot_el_profile(
+        self,
+        param: int | str = 0,
+        alpha: float = 0.05,
+        *,
+        calibration: Calibration | str | None = None,
+        ax: Any = None,
+        **options: Any,
+    ) -> Any:
         """Plot one parameter's profile -2 log R with its cut-off, and return the figure."""
         (j,), chosen = positions([param], self._names), calibrated(calibration, options)
         row = np.eye(len(self._names))[[j]]
         found, at, _ = self._likelihood(row)
         centre, limits = (row[:, at] @ found.params)[0], self._el_limits([j], alpha, chosen)[0]
         reach = np.where(np.isfinite(limits), limits - centre, np.array([-4, 4]) * self._errors[j])
-        values = centre + np.concatenate([reach[0] * np.linspace(1.4, 0, 15), reach[1] * np.linspace(0.1, 1.4, 14)])
+        values = centre + np.concatenate(
+            [reach[0] * np.linspace(1.4, 0, 15), reach[1] * np.linspace(0.1, 1.4, 14)]
+        )
         statistics = found.profile(row[:, at], values, calibration=chosen)
         cutoff = found.cutoffs(row[:, at], alpha, calibration=chosen)[0]
         return graphics.el_profile(self._names[j], values, statistics, cutoff, limits, alpha, ax)
 
-    def plot_el_region(self, first: Any = 0, second: Any = None, alpha: float = 0.05, *, calibration: Calibration | str | None = None, ax: Any = None, **options: Any) -> Any:
+    def plot_el_region(
+        self,
+        first: Any = 0,
+        second: Any = None,
+        alpha: float = 0.05,
+        *,
+        calibration: Calibration | str | None = None,
+        ax: Any = None,
+        **options: Any,
+    ) -> Any:
         """Plot the joint EL region for two parameters beside Wald's ellipse; return the figure."""
         second = 1 if second is None and np.ndim(first) == 0 else second
         boundary = self.el_region(first, second, alpha, calibration=calibration, **options)

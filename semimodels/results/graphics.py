@@ -23,13 +23,17 @@ def _axes(count: int, ax: Any) -> tuple[Any, list[Any]]:
     if ax is not None:
         axes = list(np.ravel(ax))
         if len(axes) < count:
-            raise SpecificationError(f"this plot has {count} panels; pass that many axes, or choose one")
+            raise SpecificationError(
+                f"this plot has {count} panels; pass that many axes, or choose one"
+            )
         return axes[0].figure, axes
     import matplotlib.pyplot as plt
 
     columns = 2 if count == 4 else min(count, 3)
     rows = -(-count // columns)
-    figure = plt.figure(figsize=(6, 4) if count == 1 else (3.8 * columns, 3 * rows), layout="constrained")
+    figure = plt.figure(
+        figsize=(6, 4) if count == 1 else (3.8 * columns, 3 * rows), layout="constrained"
+    )
     axes = [figure.add_subplot(rows, columns, j + 1) for j in range(count)]
     for each in axes:
         each.spines[["top", "right"]].set_visible(False)
@@ -58,7 +62,15 @@ def _curve(ax: Any, panel: Panel) -> None:
         ax.scatter(panel.data[0], panel.residuals, s=7, color=_GREY, alpha=0.4, lw=0)
     else:
         rug = panel.data[0][:: -(-len(panel.data[0]) // 500)]
-        ax.plot(rug, np.zeros(len(rug)), "|", color=_GREY, alpha=0.5, ms=8, transform=ax.get_xaxis_transform())
+        ax.plot(
+            rug,
+            np.zeros(len(rug)),
+            "|",
+            color=_GREY,
+            alpha=0.5,
+            ms=8,
+            transform=ax.get_xaxis_transform(),
+        )
     _band(ax, panel.frame, panel.reference)
     ax.set(xlabel=_text(panel.data[0].name), ylabel=_text(panel.name))
     scaled = np.log(panel.frame.clip(1e-300, 1e300)) if panel.log else panel.frame
@@ -74,13 +86,19 @@ def _curve(ax: Any, panel: Panel) -> None:
 
         ax.set_yscale("log")
         decades = np.ptp(np.log10(ax.get_ylim()))
-        ax.yaxis.set(major_locator=ticker.LogLocator(subs=(1, 2, 5) if decades < 3 else (1,)), major_formatter="{x:g}", minor_formatter=ticker.NullFormatter())
+        ax.yaxis.set(
+            major_locator=ticker.LogLocator(subs=(1, 2, 5) if decades < 3 else (1,)),
+            major_formatter="{x:g}",
+            minor_formatter=ticker.NullFormatter(),
+        )
 
 
 def _surface(ax: Any, panel: Panel) -> None:
     table = panel.frame["estimate"].unstack()
     filled = ax.contourf(table.index, table.columns, table.T, levels=12, cmap="viridis")
-    ax.scatter(*(z[:: -(-len(z) // 600)] for z in panel.data[:2]), s=4, color="white", alpha=0.6, lw=0)
+    ax.scatter(
+        *(z[:: -(-len(z) // 600)] for z in panel.data[:2]), s=4, color="white", alpha=0.6, lw=0
+    )
     ax.figure.colorbar(filled, ax=ax, label=_text(panel.name))
     ax.set(xlabel=_text(panel.data[0].name), ylabel=_text(panel.data[1].name))
 
@@ -103,7 +121,9 @@ def sensitivity(frames: Mapping[str, pd.DataFrame], chosen: float, ax: Any) -> A
     return figure
 
 
-def el_profile(name: str, values: Array, statistics: Array, cutoff: float, limits: Array, alpha: float, ax: Any) -> Any:
+def el_profile(
+    name: str, values: Array, statistics: Array, cutoff: float, limits: Array, alpha: float, ax: Any
+) -> Any:
     figure, (ax, *_) = _axes(1, ax)
     ax.plot(values, statistics, color=_INK, lw=1.8)
     ax.axhline(cutoff, color=_GREY, lw=0.8, ls="--")
@@ -116,7 +136,10 @@ def el_profile(name: str, values: Array, statistics: Array, cutoff: float, limit
 
 def el_region(boundary: pd.DataFrame, centre: Array, shape: Array, alpha: float, ax: Any) -> Any:
     figure, (ax, *_) = _axes(1, ax)
-    points, angles = boundary.to_numpy()[np.arange(-1, len(boundary))], np.linspace(0, 2 * np.pi, 200)
+    points, angles = (
+        boundary.to_numpy()[np.arange(-1, len(boundary))],
+        np.linspace(0, 2 * np.pi, 200),
+    )
     ax.fill(*points.T, color=_INK, alpha=0.18, lw=0)
     ax.plot(*points.T, color=_INK, lw=1.8, label=f"{100 * (1 - alpha):g}% EL region")
     ellipse = centre[:, None] + root(shape) @ np.array([np.cos(angles), np.sin(angles)])
@@ -129,7 +152,7 @@ def el_region(boundary: pd.DataFrame, centre: Array, shape: Array, alpha: float,
 
 
 def _shown(size: Array, labels: int) -> tuple[Array, Array]:
-    """The rows to draw, which are the largest and an even sample of the rest, and those to label."""
+    """The rows to draw (the largest, and a sample of the rest) and those to label."""
     size, half = np.nan_to_num(size), _MOST_POINTS // 2
     top = np.argpartition(-size, half)[:half] if len(size) > _MOST_POINTS else np.arange(len(size))
     top = top[np.argsort(-size[top])]
@@ -138,10 +161,14 @@ def _shown(size: Array, labels: int) -> tuple[Array, Array]:
 
 def _annotate(ax: Any, x: Array, y: Array, names: pd.Index) -> None:
     for name, *point in zip(names, x, y):
-        ax.annotate(_text(name), point, xytext=(4, 3), textcoords="offset points", fontsize=8, color=_FLAG)
+        ax.annotate(
+            _text(name), point, xytext=(4, 3), textcoords="offset points", fontsize=8, color=_FLAG
+        )
 
 
-def index_plot(values: Array, index: pd.Index, name: str, threshold: float | None, labels: int, ax: Any) -> Any:
+def index_plot(
+    values: Array, index: pd.Index, name: str, threshold: float | None, labels: int, ax: Any
+) -> Any:
     figure, (ax, *_) = _axes(1, ax)
     size = np.abs(values)
     threshold = np.nanmean(size) + 3 * np.nanstd(size) if threshold is None else threshold
@@ -156,7 +183,9 @@ def index_plot(values: Array, index: pd.Index, name: str, threshold: float | Non
     return figure
 
 
-def leverage_plot(hat: Array, resid: Array, distance: Array, index: pd.Index, labels: int, ax: Any) -> Any:
+def leverage_plot(
+    hat: Array, resid: Array, distance: Array, index: pd.Index, labels: int, ax: Any
+) -> Any:
     figure, (ax, *_) = _axes(1, ax)
     rows, top = _shown(distance, labels)
     sizes = 6 + 200 * np.nan_to_num(distance[rows] / np.nanmax(distance))

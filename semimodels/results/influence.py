@@ -26,7 +26,9 @@ def _refit(fit: Fit, parts: list[Moments], rows: Array) -> Array:
     try:
         other = fit.without(rows)
         if fit.influence_points(0.0) is None:
-            moved = [np.linalg.lstsq(parts[0].basis, other.moments(0).coefficients - parts[0].origin)[0]]
+            moved = [
+                np.linalg.lstsq(parts[0].basis, other.moments(0).coefficients - parts[0].origin)[0]
+            ]
         else:  # each window's likelihood holds the constant coefficients, so its refit does too
             moved = [solve_without(part, rows, fit.rows) for part in parts]
     except SemimodelsError:
@@ -139,10 +141,14 @@ class Influence:
     def cooks_distance(self) -> tuple[Any, Any]:
         """Cook's distances, and their upper tail probabilities under F."""
         values = self._measures["cooks_d"]
-        return self._label(values), self._label(special.fdtrc(self._fit.rank, self._fit.df_resid, values))
+        return self._label(values), self._label(
+            special.fdtrc(self._fit.rank, self._fit.df_resid, values)
+        )
 
     def _with_threshold(self, name: str) -> tuple[Any, float]:
-        return self._label(self._measures[name]), 2 * np.sqrt(self._fit.rank / self._fit.design.nobs)
+        return self._label(self._measures[name]), 2 * np.sqrt(
+            self._fit.rank / self._fit.design.nobs
+        )
 
     @property
     def dffits(self) -> tuple[Any, float]:
@@ -190,15 +196,24 @@ class Influence:
 
     def summary_frame(self) -> pd.DataFrame:
         """`OLSInfluence`'s columns, then `el_displacement` and `curvature`."""
-        columns = {f"dfb_{name}": values for name, values in zip(self._fit.names, self._dfbetas().T)}
+        columns = {
+            f"dfb_{name}": values for name, values in zip(self._fit.names, self._dfbetas().T)
+        }
         columns |= dict(list(self._measures.items())[:6])
         if self._fit.names:
-            columns |= {"el_displacement": self._local.displacement, "curvature": self._local.curvature}
-        return pd.DataFrame({name: values[self._own] for name, values in columns.items()}, self._index)
+            columns |= {
+                "el_displacement": self._local.displacement,
+                "curvature": self._local.curvature,
+            }
+        return pd.DataFrame(
+            {name: values[self._own] for name, values in columns.items()}, self._index
+        )
 
     def _exact(self, sets: list[Array], index: pd.Index, n_jobs: int | None) -> pd.DataFrame:
         if len(sets) > MAX_REFITS:
-            raise SizeError(f"{len(sets):,} refits are over the limit of {MAX_REFITS:,}; choose some rows")
+            raise SizeError(
+                f"{len(sets):,} refits are over the limit of {MAX_REFITS:,}; choose some rows"
+            )
         found = run_each(partial(_refit, self._fit, self._parts), sets, n_jobs, "deletions")
         return pd.DataFrame(found, index, [*self._fit.names, "el_displacement"])
 
@@ -215,7 +230,9 @@ class Influence:
                 raise DataError("rows must be labels of rows that were fitted")
         return self._exact(list(at[:, None] + self._own.start), self._index[at], n_jobs)
 
-    def by_cluster(self, groups: Any = None, *, exact: bool = False, n_jobs: int | None = None) -> pd.DataFrame:
+    def by_cluster(
+        self, groups: Any = None, *, exact: bool = False, n_jobs: int | None = None
+    ) -> pd.DataFrame:
         """The influence of whole clusters: by default, the fit's first set.
 
         The columns are `dfbeta` under the parameters' names, `el_displacement`, `curvature`,
@@ -235,11 +252,20 @@ class Influence:
             dfbeta = group_sums(found.dfbeta, codes, counts)
             if fit.influence_points(self._at) is None:
                 dfbeta = local.steps(self._parts[0])[1] @ self._parts[0].basis.T
-            out = pd.DataFrame(dfbeta, labels[0], fit.names).assign(el_displacement=local.displacement)
+            out = pd.DataFrame(dfbeta, labels[0], fit.names).assign(
+                el_displacement=local.displacement
+            )
         hat = np.bincount(codes, scale_rows(found.hat, counts))
         return out.assign(curvature=local.curvature, hat_sum=hat, size=np.bincount(codes, counts))
 
-    def plot_index(self, y_var: str = "curvature", threshold: float | None = None, *, labels: int = 8, ax: Any = None) -> Any:
+    def plot_index(
+        self,
+        y_var: str = "curvature",
+        threshold: float | None = None,
+        *,
+        labels: int = 8,
+        ax: Any = None,
+    ) -> Any:
         """Plot a measure against row position, label the flagged rows, and return the figure.
 
         `y_var` is "max_direction" or a column of `summary_frame`. Rows are flagged beyond
@@ -249,13 +275,19 @@ class Influence:
         if y_var in ("curvature", "el_displacement", "max_direction"):
             values = np.asarray(getattr(self, y_var))
         else:
-            frame = self.summary_frame().rename(columns={"cooks_d": y_var} if y_var.startswith("cook") else {})
+            frame = self.summary_frame().rename(
+                columns={"cooks_d": y_var} if y_var.startswith("cook") else {}
+            )
             if y_var not in frame:
-                raise SpecificationError(f"y_var must be max_direction or one of {', '.join(frame)}")
+                raise SpecificationError(
+                    f"y_var must be max_direction or one of {', '.join(frame)}"
+                )
             values = frame[y_var].to_numpy()
         return graphics.index_plot(values, self._index, y_var, threshold, labels, ax)
 
     def plot_influence(self, *, labels: int = 5, ax: Any = None) -> Any:
         """Plot residuals against leverage, sized by Cook's distance, and return the figure."""
-        found = (self._measures[name][self._own] for name in ("hat_diag", "student_resid", "cooks_d"))
-        return graphics.leverage_plot(*found, self._index, labels, ax)
+        hat, resid, distance = (
+            self._measures[name][self._own] for name in ("hat_diag", "student_resid", "cooks_d")
+        )
+        return graphics.leverage_plot(hat, resid, distance, self._index, labels, ax)

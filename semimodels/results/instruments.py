@@ -45,11 +45,23 @@ class InstrumentedResults(RegressionResults):
             raise SpecificationError("the model is exactly identified, so there is nothing to test")
         if np.any(found.dependent):
             pvalue = float(special.chdtrc(surplus, statistic * self._reduced.dependence_ratio()))
-        masses = partial(found.equations.probabilities, found.peak.theta, found.peak.point[: found.equations.size])
-        test = ELTest(statistic, pvalue, surplus, Status.CONVERGED, "chi2", found.params.copy, masses)
-        return replace(test, _params=partial(self._best, test, at), _weights=partial(self._weights, test, found, parts))
+        masses = partial(
+            found.equations.probabilities,
+            found.peak.theta,
+            found.peak.point[: found.equations.size],
+        )
+        test = ELTest(
+            statistic, pvalue, surplus, Status.CONVERGED, "chi2", found.params.copy, masses
+        )
+        return replace(
+            test,
+            _params=partial(self._best, test, at),
+            _weights=partial(self._weights, test, found, parts),
+        )
 
-    def weak_iv_test(self, values: Any = 0.0, *, calibration: Calibration | str | None = None, **options: Any) -> ELTest:
+    def weak_iv_test(
+        self, values: Any = 0.0, *, calibration: Calibration | str | None = None, **options: Any
+    ) -> ELTest:
         """Test values of all the endogenous coefficients, however weak the instruments.
 
         This is Anderson and Rubin's test by empirical likelihood. It has one degree of freedom
@@ -57,33 +69,55 @@ class InstrumentedResults(RegressionResults):
         """
         count, given = len(self._reduced.at), np.asarray(values, dtype=float).ravel()
         if len(given) not in (1, count) or not np.isfinite(given).all():
-            raise SpecificationError(f"give a number for each of {', '.join(self._labels[self._reduced.at])}")
+            raise SpecificationError(
+                f"give a number for each of {', '.join(self._labels[self._reduced.at])}"
+            )
         return self._reduced.test(given * np.ones(count), calibrated(calibration, options))
 
-    def weak_iv_conf_set(self, alpha: float = 0.05, *, calibration: Calibration | str | None = None, **options: Any) -> list[tuple[float, float]]:
+    def weak_iv_conf_set(
+        self, alpha: float = 0.05, *, calibration: Calibration | str | None = None, **options: Any
+    ) -> list[tuple[float, float]]:
         """The values that `weak_iv_test` does not reject, as a list of intervals.
 
         It is unbounded if the instruments are weak, and empty if they contradict each other.
         """
         check_level("alpha", alpha)
         if len(at := self._reduced.at) > 1:
-            raise SpecificationError("the set is for one endogenous column; with several, use weak_iv_test")
-        return self._reduced.confidence_set(alpha, calibrated(calibration, options), self._errors[at[0]])
+            raise SpecificationError(
+                "the set is for one endogenous column; with several, use weak_iv_test"
+            )
+        return self._reduced.confidence_set(
+            alpha, calibrated(calibration, options), self._errors[at[0]]
+        )
 
     def _facts(self) -> Facts:
-        facts = [("R-squared:", f"{self.rsquared:.3f}"), ("First-stage F:", f"{self.first_stage['fvalue'].min():.2f}")]
+        facts = [
+            ("R-squared:", f"{self.rsquared:.3f}"),
+            ("First-stage F:", f"{self.first_stage['fvalue'].min():.2f}"),
+        ]
         if self.method == "el" and self._reduced.size > len(self._reduced.at):
             test = self.test_overid()
-            facts += [("Overid. -2 log R:", f"{test.statistic:.3f}"), ("Overid. p-value:", f"{test.pvalue:.3f}")]
+            facts += [
+                ("Overid. -2 log R:", f"{test.statistic:.3f}"),
+                ("Overid. p-value:", f"{test.pvalue:.3f}"),
+            ]
         return facts
 
     def _notes(self) -> list[str]:
         instruments = ", ".join(self._fit.design.instrument_names)
-        return [f"Instrumented: {', '.join(self.first_stage.index)}. Excluded instruments: {instruments}."]
+        return [
+            f"Instrumented: {', '.join(self.first_stage.index)}. Excluded instruments: "
+            f"{instruments}."
+        ]
 
     def _warnings(self) -> list[str]:
         table = self.first_stage
         # Shea's share marks instruments that cannot tell several endogenous columns apart.
-        weak = table.index[table["fvalue"] * table["shea_rsquared"] < 10 * table["partial_rsquared"]]
-        message = f"The instruments for {', '.join(weak)} are weak (F < 10); rely on weak_iv_test and weak_iv_conf_set."
+        weak = table.index[
+            table["fvalue"] * table["shea_rsquared"] < 10 * table["partial_rsquared"]
+        ]
+        message = (
+            f"The instruments for {', '.join(weak)} are weak (F < 10); rely on weak_iv_test and "
+            "weak_iv_conf_set."
+        )
         return super()._warnings() + [message] * bool(len(weak))

@@ -56,7 +56,9 @@ class MismeasuredResults(RegressionResults):
         if pairing.internal:
             return both[0].append(both[1])
         kinds = np.repeat(["primary", "validation"], list(map(len, both)))
-        return pd.MultiIndex.from_arrays([kinds, both[0].to_flat_index().append(both[1].to_flat_index())])
+        return pd.MultiIndex.from_arrays(
+            [kinds, both[0].to_flat_index().append(both[1].to_flat_index())]
+        )
 
     def _new_rows(self, data: Any) -> NewRows:
         rows, observed = self.model._pairing.new_rows(data, self._data)
@@ -70,7 +72,9 @@ class MismeasuredResults(RegressionResults):
         check_choice("sample", sample, ("primary", "validation"))
         if sample == "primary":
             return super().get_influence(at)
-        return Influence(self, self._point(at), self.model._pairing.validation.index, len(self._data.index))
+        return Influence(
+            self, self._point(at), self.model._pairing.validation.index, len(self._data.index)
+        )
 
     def _extra_columns(self) -> dict[str, Any]:
         return {"naive": self.params_naive}
@@ -78,12 +82,21 @@ class MismeasuredResults(RegressionResults):
     def _facts(self) -> Facts:
         recipe, dropped = self._fit.recipe, self.model._pairing.validation.dropped
         return [
-            ("Validation rows:", f"{self.nobs_validation:.0f}" + f" ({dropped} dropped)" * bool(dropped)),
+            (
+                "Validation rows:",
+                f"{self.nobs_validation:.0f}" + f" ({dropped} dropped)" * bool(dropped),
+            ),
             ("Validation response:", "used" if recipe.use_response else "not used"),
             ("First stage:", recipe.first_stage),
             ("Rows outside its range:", f"{self.n_outside}"),
         ]
 
     def _notes(self) -> list[str]:
-        pairs = (f"{name} by {', '.join(given)}" for name, given in self.model._pairing.surrogates.items())
-        return [f"Measured with error: {'; '.join(pairs)}. The naive column is the uncorrected estimate."]
+        pairs = (
+            f"{name} by {', '.join(given)}"
+            for name, given in self.model._pairing.surrogates.items()
+        )
+        return [
+            f"Measured with error: {'; '.join(pairs)}. The naive column is the uncorrected "
+            "estimate."
+        ]

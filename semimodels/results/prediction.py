@@ -13,7 +13,8 @@ from semimodels.design.dataset import NewRows
 from semimodels.design.record import Design
 from semimodels.estimators.predictor import interpolation, mean_and_slopes
 from semimodels.exceptions import ExtrapolationWarning, SpecificationError
-from semimodels.results.curves import CurveResults, warn_outside
+from semimodels.results.curves import warn_outside
+from semimodels.results.specification import SpecificationResults
 from semimodels.smoothing.span import Span
 
 
@@ -45,13 +46,19 @@ class Prediction:
         limits = self._centre[:, None] + np.outer(error, [-1, 1]) * self._critical(alpha)
         if self._link is None:
             return limits
-        return np.where(np.isnan(self.predicted_mean)[:, None], np.nan, np.nan_to_num(self._link(limits), posinf=np.inf))
+        return np.where(
+            np.isnan(self.predicted_mean)[:, None],
+            np.nan,
+            np.nan_to_num(self._link(limits), posinf=np.inf),
+        )
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """The columns of statsmodels' frame of the same name."""
         columns = {"mean": self.predicted_mean, "mean_se": self.se_mean}
         for kind in ("mean", "obs")[: 1 + (self._noise is not None)]:
-            columns[f"{kind}_ci_lower"], columns[f"{kind}_ci_upper"] = self.conf_int(kind == "obs", alpha).T
+            columns[f"{kind}_ci_lower"], columns[f"{kind}_ci_upper"] = self.conf_int(
+                kind == "obs", alpha
+            ).T
         return pd.DataFrame(columns, self.row_labels)
 
 
@@ -61,7 +68,7 @@ def _expand(values: Array, complete: Array) -> Array:
     return out
 
 
-class PredictionResults(CurveResults):
+class PredictionResults(SpecificationResults):
     def _new_rows(self, data: Any) -> NewRows:
         return self._data.new_rows(data)
 
@@ -69,21 +76,30 @@ class PredictionResults(CurveResults):
         """The rows to predict, and whether their output should carry labels."""
         if exog is None and exog_smooth is None and not arrays:
             index = self._data.index
-            return NewRows(self._fit.design, np.ones(len(index), dtype=bool), index), self._data.labelled
-        table, labelled = self.model._new_table({"exog": exog, "exog_smooth": exog_smooth, **arrays})
+            return NewRows(
+                self._fit.design, np.ones(len(index), dtype=bool), index
+            ), self._data.labelled
+        table, labelled = self.model._new_table(
+            {"exog": exog, "exog_smooth": exog_smooth, **arrays}
+        )
         rows = self._new_rows(table)
         for term, limits in zip(rows.design.smooths, self._predictor.ranges):
             warn_outside(term.index, limits, term.name)
         return rows, labelled
 
     def _index(self, rows: NewRows) -> Array:
-        return _expand(self._predictor.index(rows.design) if rows.complete.any() else np.empty(0), rows.complete)
+        return _expand(
+            self._predictor.index(rows.design) if rows.complete.any() else np.empty(0),
+            rows.complete,
+        )
 
     def _mean(self, rows: NewRows, index: Array) -> Array:
         link = self._predictor.link
         mean = index if link is None else link(index)
         if count := np.count_nonzero(np.isnan(mean) & rows.complete):
-            warnings.warn(f"the model is undefined at {count:,} rows; they are NaN", ExtrapolationWarning, 4)
+            warnings.warn(
+                f"the model is undefined at {count:,} rows; they are NaN", ExtrapolationWarning, 4
+            )
         return mean
 
     def predict(self, exog: Any = None, exog_smooth: Any = None, **arrays: Any) -> Any:
@@ -112,24 +128,39 @@ class PredictionResults(CurveResults):
         if not design.smooths:
             return np.zeros(len(slopes)), np.einsum("ij,ij->i", times(slopes, self._matrix), slopes)
         curves = self._fit.curves
-        span = Span([interpolation(curves.knots(j), t.index, t.by) for j, t in enumerate(design.smooths)], None)
+        span = Span(
+            [interpolation(curves.knots(j), t.index, t.by) for j, t in enumerate(design.smooths)],
+            None,
+        )
         used = [np.unique(basis.columns) for basis in span.bases]
         linear = curves.joint(used)
-        at = np.concatenate([*(part.start + own for part, own in zip(span.parts, used)), span.size + np.arange(slopes.shape[1])])
-        matrix, shift = np.zeros((span.size + slopes.shape[1],) * 2), np.zeros(span.size + slopes.shape[1])
+        at = np.concatenate(
+            [
+                *(part.start + own for part, own in zip(span.parts, used)),
+                span.size + np.arange(slopes.shape[1]),
+            ]
+        )
+        matrix, shift = (
+            np.zeros((span.size + slopes.shape[1],) * 2),
+            np.zeros(span.size + slopes.shape[1]),
+        )
         matrix[np.ix_(at, at)], shift[at] = self._settings.covariance.of(linear), linear.centre
         own, rest = slice(span.size), slice(span.size, None)
         moved = span.combine(np.column_stack([shift[own], 2 * matrix[own, rest]]))
         mixed = np.einsum("ij,ij->i", moved[:, 1:] + times(slopes, matrix[rest, rest]), slopes)
         return moved[:, 0], span.quadratic(matrix[own, own]) + mixed
 
-    def get_prediction(self, exog: Any = None, exog_smooth: Any = None, *, weights: Any = 1.0, **arrays: Any) -> Prediction:
+    def get_prediction(
+        self, exog: Any = None, exog_smooth: Any = None, *, weights: Any = 1.0, **arrays: Any
+    ) -> Prediction:
         """`predict`, with standard errors and intervals that allow for smoothing bias.
 
         `weights` are those of the new rows, for the intervals of new responses.
         """
         if self._data.absorbed:
-            raise SpecificationError("absorbed effects have no standard errors; use predict, or smooth_frame")
+            raise SpecificationError(
+                "absorbed effects have no standard errors; use predict, or smooth_frame"
+            )
         rows, link = self._read(exog, exog_smooth, arrays)[0], self._predictor.link
         index = self._index(rows)
         found = self._uncertainty(rows.design) if rows.complete.any() else np.empty((2, 0))
@@ -137,4 +168,6 @@ class PredictionResults(CurveResults):
         mean, error = self._mean(rows, index), np.sqrt(np.maximum(variance, 0))
         spread = error if link is None else error * mean * link.expand(index)[1]
         noise = self.scale / np.asarray(weights, dtype=float) if link is None else None
-        return Prediction(mean, spread, rows.index, index + shift, error, noise, self._critical, link)
+        return Prediction(
+            mean, spread, rows.index, index + shift, error, noise, self._critical, link
+        )

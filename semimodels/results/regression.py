@@ -11,6 +11,13 @@ from semimodels.results.base import Facts, SemiparametricResults
 from semimodels.results.summary import number
 
 
+def _robust_errors(kind: str) -> property:
+    def errors(self: "RegressionResults") -> Any:
+        return self._vector(Covariance(kind).errors(self._fit.linearisation))
+
+    return property(errors, doc=f"The {kind} standard errors, whatever the fit's covariance.")
+
+
 class RegressionResults(SemiparametricResults):
     """Adds the least-squares members, whose degrees of freedom count the smooth terms."""
 
@@ -49,7 +56,11 @@ class RegressionResults(SemiparametricResults):
         """The Gaussian log likelihood, which serves only for `aic` and `bic`."""
         design = self._fit.design
         out = -self.nobs / 2 * (np.log(2 * np.pi * self.ssr / self.nobs + 1e-300) + 1)
-        return float(out if design.weights is None else out + scale_rows(np.log(design.weights), design.counts).sum() / 2)
+        return float(
+            out
+            if design.weights is None
+            else out + scale_rows(np.log(design.weights), design.counts).sum() / 2
+        )
 
     @property
     def aic(self) -> float:
@@ -59,12 +70,7 @@ class RegressionResults(SemiparametricResults):
     def bic(self) -> float:
         return float(-2 * self.llf + np.log(self.nobs) * (self.nobs - self.df_resid))
 
-    def _robust_errors(self, kind: str) -> Any:
-        return self._vector(Covariance(kind).errors(self._fit.linearisation))
-
-    HC0_se, HC1_se, HC2_se, HC3_se = (
-        property(lambda self, kind=f"HC{j}": self._robust_errors(kind)) for j in range(4)  # type: ignore[misc]
-    )
+    HC0_se, HC1_se, HC2_se, HC3_se = map(_robust_errors, ("HC0", "HC1", "HC2", "HC3"))
 
     def _partial_residuals(self, term: int, rows: slice) -> Array:
         index = self._fit.design.smooths[term].index[rows]

@@ -17,11 +17,18 @@ _WIDTH = 78
 _LATEX = str.maketrans(
     {character: "\\" + character for character in "&%$#_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}"}
+    | {
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "[": "{[}",
+        "]": "{]}",
+        "*": "{*}",
+    }
 )
 
 
-def number(value: float) -> str:
+def number(value: Any) -> str:
     """Four decimals, or four significant digits where those would say too little or too much."""
     return f"{value:.4f}" if value == 0 or 1e-3 <= abs(value) < 1e5 else f"{value:.3e}"
 
@@ -49,18 +56,31 @@ class Table(SimpleTable):
         for turn in range(max(width - self.width, 0)):
             widths[values[-1 - turn % len(values)]] += 1
         lines = [
-            "  ".join(cell.ljust(w) if self._is_name(j) else cell.rjust(w) for j, (cell, w) in enumerate(zip(row, widths)))
+            "  ".join(
+                cell.ljust(w) if self._is_name(j) else cell.rjust(w)
+                for j, (cell, w) in enumerate(zip(row, widths))
+            )
             for row in self.cells
         ]
-        return "\n".join([lines[0], *["-" * len(lines[0])] * self.headed, *(line.rstrip() for line in lines[1:])])
+        return "\n".join(
+            [lines[0], *["-" * len(lines[0])] * self.headed, *(line.rstrip() for line in lines[1:])]
+        )
 
     def as_html(self, **_: Any) -> str:
         def cell(i: int, j: int, text: str) -> str:
             tag = "th" if self._is_name(j) or (self.headed and not i) else "td"
-            return f'<{tag} style="text-align: {"left" if self._is_name(j) else "right"}">{html.escape(text)}</{tag}>'
+            side = "left" if self._is_name(j) else "right"
+            return f'<{tag} style="text-align: {side}">{html.escape(text)}</{tag}>'
 
-        rows = ("".join(cell(i, j, text) for j, text in enumerate(row)) for i, row in enumerate(self.cells))
-        return '<table class="simpletable">\n' + "".join(f"<tr>{row}</tr>\n" for row in rows) + "</table>"
+        rows = (
+            "".join(cell(i, j, text) for j, text in enumerate(row))
+            for i, row in enumerate(self.cells)
+        )
+        return (
+            '<table class="simpletable">\n'
+            + "".join(f"<tr>{row}</tr>\n" for row in rows)
+            + "</table>"
+        )
 
     def as_latex_tabular(self, center: bool = True, **_: Any) -> str:
         lines = [" & ".join(cell.translate(_LATEX) for cell in row) + r" \\" for row in self.cells]
@@ -82,13 +102,20 @@ class Report:
                 return str(value)
             if float_format:
                 return float_format % value
-            return f"{value:.3f}" if column in ("t", "z", "-2 log R") or column.startswith("P>") else number(value)
+            return (
+                f"{value:.3f}"
+                if column in ("t", "z", "-2 log R") or column.startswith("P>")
+                else number(value)
+            )
 
         half = -(-len(self.facts) // 2)
         pairs = zip_longest(self.facts[:half], self.facts[half:], fillvalue=("", ""))
         out = [Table([[*left, *right] for left, right in pairs], False)]
         for frame in self.frames:
-            rows = [[str(name), *map(text, frame.columns, values)] for name, *values in frame.itertuples()]
+            rows = [
+                [str(name), *map(text, frame.columns, values)]
+                for name, *values in frame.itertuples()
+            ]
             out.append(Table([["", *frame.columns], *rows], True))
         return out
 
@@ -114,9 +141,16 @@ class _Rendering:
         return "\n".join([title, *(table.as_html() for table in self.parts), *notes])
 
     def as_latex(self, label: str = "") -> str:
-        parts = [rf"\textbf{{{self.title.translate(_LATEX)}}}" + (rf"\label{{{label}}}" if label else "")]
+        parts = [
+            rf"\textbf{{{self.title.translate(_LATEX)}}}" + (rf"\label{{{label}}}" if label else "")
+        ]
         body = "\n\n\\medskip\n".join(parts + [table.as_latex_tabular() for table in self.parts])
-        return "\n\n".join([f"\\begin{{center}}\n{body}\n\\end{{center}}", *(n.translate(_LATEX) for n in self.notes)])
+        return "\n\n".join(
+            [
+                f"\\begin{{center}}\n{body}\n\\end{{center}}",
+                *(n.translate(_LATEX) for n in self.notes),
+            ]
+        )
 
 
 class Summary(_Rendering, summary.Summary):

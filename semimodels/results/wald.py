@@ -34,9 +34,15 @@ class WaldResults(CoreResults):
         rows, values = restrictions(hypothesis, self._names)
         if not rows.any(axis=1).all():
             raise SpecificationError("a restriction involves no parameter")
-        return rows @ self._centre, values, rows @ np.asarray(self._matrix if cov_p is None else cov_p) @ rows.T
+        return (
+            rows @ self._centre,
+            values,
+            rows @ np.asarray(self._matrix if cov_p is None else cov_p) @ rows.T,
+        )
 
-    def t_test(self, r_matrix: Any, cov_p: Any = None, use_t: bool | None = None) -> ContrastResults:
+    def t_test(
+        self, r_matrix: Any, cov_p: Any = None, use_t: bool | None = None
+    ) -> ContrastResults:
         """Test each of some linear restrictions, given as text or as a matrix."""
         effect, values, matrix = self._contrast(r_matrix, cov_p)
         sd = np.sqrt(matrix.diagonal())
@@ -45,7 +51,9 @@ class WaldResults(CoreResults):
             return ContrastResults(t=(effect - values) / sd, **common)
         return ContrastResults(statistic=(effect - values) / sd, distribution="norm", **common)
 
-    def wald_test(self, r_matrix: Any, cov_p: Any = None, *, use_f: bool | None = None, scalar: bool = True) -> ContrastResults:
+    def wald_test(
+        self, r_matrix: Any, cov_p: Any = None, *, use_f: bool | None = None, scalar: bool = True
+    ) -> ContrastResults:
         """Test some linear restrictions jointly."""
         effect, values, matrix = self._contrast(r_matrix, cov_p)
         white, gap = whitener(matrix), effect - values
@@ -57,8 +65,12 @@ class WaldResults(CoreResults):
             )
         statistic = float(np.square(gap @ white).sum())
         if self.use_t if use_f is None else use_f:
-            return ContrastResults(F=statistic / rank, df_denom=self.df_resid_inference, df_num=rank)
-        return ContrastResults(statistic=statistic, df_denom=rank, distribution="chi2", dist_args=(rank,))
+            return ContrastResults(
+                F=statistic / rank, df_denom=self.df_resid_inference, df_num=rank
+            )
+        return ContrastResults(
+            statistic=statistic, df_denom=rank, distribution="chi2", dist_args=(rank,)
+        )
 
     def f_test(self, r_matrix: Any, cov_p: Any = None) -> ContrastResults:
         """`wald_test`, referred to the F distribution."""
@@ -67,26 +79,47 @@ class WaldResults(CoreResults):
     def _terms(self) -> dict[str, list[int]]:
         """The positions of each term's parameters."""
         encoder, names = self._data.encoder, self._names
-        out = {name: [names.index(name)] for name in (encoder.nonlinear.names if encoder.nonlinear else ())}
+        out = {
+            name: [names.index(name)]
+            for name in (encoder.nonlinear.names if encoder.nonlinear else ())
+        }
         out |= {term.name: list(map(names.index, term.names)) for term in encoder.linear}
         for spec, terms in zip(encoder.formula.smooths, encoder.varying):
-            for label, columns in [(spec.name, ("Intercept",)), *((f"{t.name}:{spec.name}", t.names) for t in terms)]:
+            for label, columns in [
+                (spec.name, ("Intercept",)),
+                *((f"{t.name}:{spec.name}", t.names) for t in terms),
+            ]:
                 starts = tuple(f"{column}[{spec.variables[0].label}=" for column in columns)
                 out[label] = [j for j, name in enumerate(names) if name.startswith(starts)]
         return {name: at for name, at in out.items() if at}
 
-    def wald_test_terms(self, skip_single: bool = False, extra_constraints: Any = None, combine_terms: Any = None, scalar: bool = True) -> WaldTestResults:
+    def wald_test_terms(
+        self,
+        skip_single: bool = False,
+        extra_constraints: Any = None,
+        combine_terms: Any = None,
+        scalar: bool = True,
+    ) -> WaldTestResults:
         """Test each term's parameters jointly. The arguments are statsmodels'."""
         terms, unit = self._terms(), np.eye(len(self._names))
         tests = {name: unit[at] for name, at in terms.items() if len(at) > 1 or not skip_single}
         for part in combine_terms or ():
             tests[part] = unit[[j for name, at in terms.items() if part in name for j in at]]
-        found = {name: self.wald_test(rows) for name, rows in (tests | dict(extra_constraints or ())).items()}
-        rows = [(t.statistic, float(t.pvalue), t.dist_args[0], *t.dist_args[1:]) for t in found.values()]
+        found = {
+            name: self.wald_test(rows)
+            for name, rows in (tests | dict(extra_constraints or ())).items()
+        }
+        rows = [
+            (t.statistic, float(t.pvalue), t.dist_args[0], *t.dist_args[1:]) for t in found.values()
+        ]
         columns = ["statistic", "pvalue", "df_constraint"] + ["df_denom"] * self.use_t
-        return WaldTestResults(None, "F" if self.use_t else "chi2", None, pd.DataFrame(rows, list(found), columns))
+        return WaldTestResults(
+            None, "F" if self.use_t else "chi2", None, pd.DataFrame(rows, list(found), columns)
+        )
 
-    def t_test_pairwise(self, term_name: str, method: Any = "hs", alpha: float = 0.05, factor_labels: Any = None) -> MultiCompResult:
+    def t_test_pairwise(
+        self, term_name: str, method: Any = "hs", alpha: float = 0.05, factor_labels: Any = None
+    ) -> MultiCompResult:
         """Compare each pair of a factor's levels, with p-values corrected by `method`."""
         levels, matrix, columns = self._data.encoder.contrast(term_name)
         labels = list(levels if factor_labels is None else factor_labels)
@@ -97,4 +130,10 @@ class WaldResults(CoreResults):
         rows[:, positions(columns, self._names)] = [matrix[b] - matrix[a] for a, b in pairs]
         names = [f"{labels[b]}-{labels[a]}" for a, b in pairs]
         frame = t_test_multi(self, rows, method=method, alpha=alpha, contrast_names=names)
-        return MultiCompResult(result_frame=frame, contrasts=rows, term=term_name, contrast_labels=names, term_encoding_matrix=matrix)
+        return MultiCompResult(
+            result_frame=frame,
+            contrasts=rows,
+            term=term_name,
+            contrast_labels=names,
+            term_encoding_matrix=matrix,
+        )

@@ -48,14 +48,20 @@ class Basis:
         self.local = self.local.reshape(-1, self.rows)
         steps = np.array(list(product((0, 1), repeat=len(knots))))[:, ::-1]
         corners = cells[:, None] + np.ravel_multi_index(tuple(steps.T), self.shape)
-        self.columns = (corners[..., None] * self.curves + np.arange(self.curves)).reshape(len(cells), -1)
+        self.columns = (corners[..., None] * self.curves + np.arange(self.curves)).reshape(
+            len(cells), -1
+        )
 
     @cached_property
     def _pieces(self) -> list[tuple[int, slice]]:
         """Each cell's number and its run of sorted rows; a large cell comes in several."""
         ends, step = self.filled.cumsum().tolist(), 1 << 13
         runs = enumerate(zip([0, *ends], ends))
-        return [(cell, slice(low, min(low + step, stop))) for cell, (start, stop) in runs for low in range(start, stop, step)]
+        return [
+            (cell, slice(low, min(low + step, stop)))
+            for cell, (start, stop) in runs
+            for low in range(start, stop, step)
+        ]
 
     @cached_property
     def _place(self) -> Array:
@@ -75,7 +81,9 @@ class Basis:
         """B' W values, for (n, k) values."""
         out, ordered = np.empty((values.shape[1], self.size)), np.empty(self.rows)
         starts, where = self.filled.cumsum() - self.filled, self.columns.T.ravel()
-        local = self.local if weights is None or not len(out) else self.local * weights.take(self.order)
+        local = (
+            self.local if weights is None or not len(out) else self.local * weights.take(self.order)
+        )
         for column, target in zip(values.T, out):
             column.take(self.order, out=ordered, mode="clip")
             if self.rows > 500 * len(starts):
@@ -100,7 +108,9 @@ class Basis:
         """The diagonal of B matrix B'."""
         blocks, out = matrix[self.columns[..., None], self.columns[:, None]], np.empty(self.rows)
         for cell, run in self._pieces:
-            np.einsum("ji,ji->i", blocks[cell] @ self.local[:, run], self.local[:, run], out=out[run])
+            np.einsum(
+                "ji,ji->i", blocks[cell] @ self.local[:, run], self.local[:, run], out=out[run]
+            )
         return out.take(self._place)
 
     def combine(self, values: Array) -> Array:

@@ -64,10 +64,16 @@ class BinnedSmoother:
     def __init__(self, lattice: Lattice, bws: Array, deriv: int = 0) -> None:
         self.lattice, self.batch = lattice, len(bws)
         self.filters = []  # for each axis, (power, bandwidth, target, source)
-        for offsets, length, needed, bw in zip(lattice.offsets, lattice.lengths, lattice.needed, bws.T):
+        for offsets, length, needed, bw in zip(
+            lattice.offsets, lattice.lengths, lattice.needed, bws.T
+        ):
             widths = widen(bw[:, None], needed, lattice.kernel)
             filters = np.empty((2 * lattice.degree + 1, len(bws), *offsets.shape))
-            np.add(lattice.kernel(offsets * (length / widths)[..., None]), lattice.floor, out=filters[0])
+            np.add(
+                lattice.kernel(offsets * (length / widths)[..., None]),
+                lattice.floor,
+                out=filters[0],
+            )
             for power in range(1, len(filters)):
                 np.multiply(filters[power - 1], offsets, out=filters[power])
             self.filters.append(filters)
@@ -83,7 +89,9 @@ class BinnedSmoother:
                     key = tuple(a + b - c for a, b, c in zip(weight, regressor, part))
                     transposed[s, :, r] += factor * sums[key][j]
         unit = np.zeros((size, q, systems))
-        unit[deriv * q + np.arange(q), np.arange(q)] = factorial(deriv) / lattice.lengths[0] ** deriv
+        unit[deriv * q + np.arange(q), np.arange(q)] = (
+            factorial(deriv) / lattice.lengths[0] ** deriv
+        )
         solution = solve_many(transposed.reshape(size, size, systems), unit)
         # (power, bandwidth, knot, curve fitted, curve summed)
         self.weights = solution.reshape(len(powers), q, q, len(bws), -1).transpose(0, 3, 4, 2, 1)
@@ -130,7 +138,9 @@ class BinnedSmoother:
         ]
         left = np.ones((self.batch, lattice.count, 1, len(lattice.powers)))
         for factor in factors[:-1]:
-            left = (left[:, :, :, None] * factor[:, :, None]).reshape(*left.shape[:2], -1, left.shape[3])
+            left = (left[:, :, :, None] * factor[:, :, None]).reshape(
+                *left.shape[:2], -1, left.shape[3]
+            )
         weights = self.weights.transpose(1, 2, 3, 0, 4)
         if len(factors) == 1:
             out = factors[0][:, :, None] @ weights

@@ -12,7 +12,8 @@ from semimodels.smoothing.binned import BinnedSmoother
 from semimodels.smoothing.family import Bandwidths, Family
 from semimodels.smoothing.span import Span
 
-# Given a span, weighted residuals and counts, the covariance that dependence adds to the span's sums.
+# Given a span, weighted residuals and counts, the covariance that dependence adds to the span's
+# sums.
 Dependence: TypeAlias = Callable[[Span, Array, Array | None], Array]
 Scorer: TypeAlias = Callable[[Array], Array]  # one term's bandwidths (H, d) -> criteria (H,)
 
@@ -31,7 +32,11 @@ class Criterion:
         self.family, self.system, self.name = family, system, name
         self.lattices = family.lattices(system)
         effects, weights = family.effects, family.weights
-        self.columns = effects.demean(columns) if effects else np.subtract(columns, columns.mean(axis=0), out=columns)
+        self.columns = (
+            effects.demean(columns)
+            if effects
+            else np.subtract(columns, columns.mean(axis=0), out=columns)
+        )
         self._raw = sums = system.span.cross(self.columns, weights)
         self.total = gram(self.columns, weights) - sums.T @ system.minor_effects(sums)
         self.sums = system.reduce(sums)
@@ -39,7 +44,10 @@ class Criterion:
         # Sampling weights and dependence make each degree of freedom fit more of the noise.
         self.inflation = 1.0
         self.excess: Array | None = None
-        self._least, self._most = np.full(len(self.total) - 1, np.inf), np.zeros(len(self.total) - 1)
+        self._least, self._most = (
+            np.full(len(self.total) - 1, np.inf),
+            np.zeros(len(self.total) - 1),
+        )
 
     def learn_noise(self, bws: Bandwidths, dependence: Dependence | None) -> None:
         """Estimate what weights and dependence cost, from the residuals at `bws`."""
@@ -47,7 +55,9 @@ class Criterion:
         curves = system.inverse(self._maps(bws, None)) @ self.sums
         slopes = _regress(self._left(curves[None]))[0][:, 0]
         mix = np.append(-slopes, 1)[:, None]
-        fitted = system.span.combine((system.extend(curves) + system.minor_effects(self._raw)) @ mix)
+        fitted = system.span.combine(
+            (system.extend(curves) + system.minor_effects(self._raw)) @ mix
+        )
         resid = self.columns @ mix[:, 0] - fitted[:, 0]
         scores = scale_rows(resid, weights)
         variance = scores @ resid / self.family.nobs
@@ -60,7 +70,9 @@ class Criterion:
         elif weights is not None:
             self.inflation = scale_rows(scores, counts) @ scores / weights.sum() / variance
         if dependence is not None:
-            self.excess = system.reduce(system.reduce(dependence(system.span, scores, counts)).T) / variance
+            self.excess = (
+                system.reduce(system.reduce(dependence(system.span, scores, counts)).T) / variance
+            )
 
     def _maps(self, bws: Bandwidths, skip: int | None) -> dict[int, Array]:
         each = enumerate(zip(self.lattices, bws))
@@ -102,12 +114,16 @@ class Criterion:
         df = trace * self.inflation + np.maximum(excess, 0) + len(self.total) - 1
         with np.errstate(all="ignore"):
             if self.name == "unit":  # AICc of a working response, whose variance is known
-                value = np.where(df < n - 1, (left - self.total[-1, -1]) / n + 2 * df / (n - df - 1), np.inf)
+                value = np.where(
+                    df < n - 1, (left - self.total[-1, -1]) / n + 2 * df / (n - df - 1), np.inf
+                )
             elif self.name == "gcv":
                 value = fit - 2 * np.log1p(-df / n)
             else:
                 value = np.where(df < n - 2, fit + 1 + 2 * (df + 1) / (n - df - 2), np.inf)
-        return np.column_stack([np.where(np.isfinite(value) & (trace > 0), value, np.inf), trace, own])
+        return np.column_stack(
+            [np.where(np.isfinite(value) & (trace > 0), value, np.inf), trace, own]
+        )
 
     def scorer(self, term: int, bws: Bandwidths) -> Scorer:
         """The criterion as a function of one term's bandwidths, with the others held."""

@@ -75,7 +75,9 @@ class Family:
         absorb: Sequence[Array] = (),
     ) -> None:
         self.terms, self.weights, self.counts, self.absorb = terms, weights, counts, absorb
-        self.nobs = nobs = 0.0 if not terms else float(len(terms[0].index) if counts is None else counts.sum())
+        self.nobs = nobs = (
+            0.0 if not terms else float(len(terms[0].index) if counts is None else counts.sum())
+        )
         self.coupled = len(terms) > 1 or bool(absorb)
         self.lone = len(terms) == 1 and not absorb and terms[0].index.shape[1] == 1
         self.exact = self.lone and (terms[0].by is None or nobs <= EXACT_VARYING_ROWS)
@@ -101,7 +103,9 @@ class Family:
 
     def _usual_count(self, term: SmoothTerm) -> float:
         if term.index.shape[1] > 1:
-            return {2: 6.4 * self.nobs ** (1 / 6), 3: 4.5 * self.nobs ** (1 / 7)}[term.index.shape[1]]
+            return {2: 6.4 * self.nobs ** (1 / 6), 3: 4.5 * self.nobs ** (1 / 7)}[
+                term.index.shape[1]
+            ]
         return max(9 * self.nobs**0.2, 36) / (1 + (term.columns > 1) / 4)
 
     def _most(self, term: SmoothTerm, limits: dict[int, int]) -> int:
@@ -119,7 +123,7 @@ class Family:
 
     def system(self, bws: Bandwidths) -> KnotSystem:
         """A system whose knots are close together beside these bandwidths."""
-        knots = []
+        knots: list[list[Array]] = []
         for term, axes, widths in zip(self.terms, self._values, bws):
             most = self._most(term, _MOST_COUPLED if self.coupled else _MOST)
             knots.append([])
@@ -161,7 +165,9 @@ class Family:
         spec = self.terms[term]
         if spec.by is None:
             return [Windows([(values, degree + 2)]) for values in self._values[term]]
-        return [(self.rows if self.lone else SortedRows.of(spec, None, self.counts)).windows(degree)]
+        return [
+            (self.rows if self.lone else SortedRows.of(spec, None, self.counts)).windows(degree)
+        ]
 
     def lattices(self, system: KnotSystem, degrees: Sequence[int] | None = None) -> list[Lattice]:
         out = []
@@ -179,7 +185,10 @@ class Family:
         system = self.system(bws)
         return Backfit(system, self.lattices(system, degrees), bws)
 
+    def local(self, bws: Bandwidths) -> LocalPolynomial:
+        return LocalPolynomial.from_sorted(self.terms[0], self.rows, float(bws[0][0]))
+
     def smoother(self, bws: Bandwidths, rows: int) -> Smoother:
         if self.exact:
-            return LocalPolynomial.from_sorted(self.terms[0], self.rows, float(bws[0][0]))
+            return self.local(bws)
         return self.binned(bws) if self.terms or self.absorb else NoSmoother(rows)

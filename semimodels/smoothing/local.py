@@ -30,7 +30,9 @@ class SortedRows:
     counts: Array | None = None  # (n,) the frequencies among the weights
 
     @classmethod
-    def of(cls, term: SmoothTerm, weights: Array | None, counts: Array | None = None) -> "SortedRows":
+    def of(
+        cls, term: SmoothTerm, weights: Array | None, counts: Array | None = None
+    ) -> "SortedRows":
         z = term.index[:, 0]
         order = np.argsort(z)
         regressors = None
@@ -251,10 +253,14 @@ class LocalPolynomial:
         """(I - S) applied to `values` (k, n), which are sorted, centred and not changed."""
         coefficients = self._solution[0]
         out = np.empty(values.shape)
-        step = max(16 // len(coefficients), 1) * (1 + 7 * (self.kernel.name == "gaussian"))  # as many columns as stay in cache
+        step = max(16 // len(coefficients), 1) * (
+            1 + 7 * (self.kernel.name == "gaussian")
+        )  # as many columns as stay in cache
         for columns in np.array_split(np.arange(len(values)), -(-len(values) // step)):
             part = slice(columns[0], columns[-1] + 1)
-            for targets, fitted in self._sums.combine(self.rows.expand(values[part]), coefficients, self.degree + 1):
+            for targets, fitted in self._sums.combine(
+                self.rows.expand(values[part]), coefficients, self.degree + 1
+            ):
                 np.subtract(values[part, targets], fitted, out=out[part, targets])
         return out
 

@@ -59,7 +59,10 @@ class Search:
     @property
     def at_floor(self) -> bool:
         """Whether some bandwidth is so small that finer knots might change it."""
-        return any((self.ticks[j] > self.deepest[j] - 12 // len(self.ticks[j]) ** 2).any() for j in self.free)
+        return any(
+            (self.ticks[j] > self.deepest[j] - 12 // len(self.ticks[j]) ** 2).any()
+            for j in self.free
+        )
 
     def _best(self, term: int, scorer: Scorer, ticks: Array, known: dict[bytes, float]) -> Array:
         """Score any new candidates, move to the best, and return the scores."""
@@ -115,9 +118,7 @@ class Search:
         return Selection(self.bws, criterion, path[::-1][last])
 
 
-def _cross_validation(
-    family: Family, columns: Array
-) -> Callable[[int, Bandwidths], Scorer]:
+def _cross_validation(family: Family, columns: Array) -> Callable[[int, Bandwidths], Scorer]:
     """Leave-one-out error, which needs every row's leverage and so a whole fit each time."""
     weights = np.ones(len(columns)) if family.weights is None else family.weights
 
@@ -130,8 +131,10 @@ def _cross_validation(
         resid = left[:, -1] - basis @ (left[:, -1] @ basis)
         return float(np.log(np.square(resid / slack).sum() / family.nobs + 1e-300))
 
-    return lambda term, bws: lambda candidates: np.array(
-        [error((*bws[:term], bw, *bws[term + 1 :])) for bw in candidates]
+    return lambda term, bws: (
+        lambda candidates: np.array(
+            [error((*bws[:term], bw, *bws[term + 1 :])) for bw in candidates]
+        )
     )
 
 
@@ -143,7 +146,8 @@ def select(
 ) -> Selection:
     """Choose bandwidths for the regression of the last of `columns` on the others.
 
-    The columns may be centred in place. A `working` response, from one step of local scoring, has the weights as its precisions.
+    The columns may be centred in place. A `working` response, from one step of local scoring,
+    has the weights as its precisions.
     """
     if fixed := fixed_bandwidths(family.terms):
         return fixed
@@ -156,7 +160,10 @@ def select(
 
     name = "gcv" if name == "cv" else name  # leaving out one row ignores dependence
     for zoom in (3, 9, 0):
-        search, criterion = Search(family.terms, system), Criterion(family, system, columns, "unit" if working and name == "aicc" else name)
+        search, criterion = (
+            Search(family.terms, system),
+            Criterion(family, system, columns, "unit" if working and name == "aicc" else name),
+        )
         search.run(criterion.scorer)
         if dependence is not None or (family.weights is not family.counts and not working):
             for _ in range(3):

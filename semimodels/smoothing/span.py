@@ -78,7 +78,9 @@ class Span:
     def aggregate(self, factor: Array, groups: Array | None) -> Matrix:
         """The rows of P times `factor`, summed within `groups` if given. The result is sparse."""
         if groups is not None and not self.effects and groups.max() * self.size < 2 * len(groups):
-            return sparse.csr_array(np.hstack([basis.group_sums(factor, groups) for basis in self.bases]))
+            return sparse.csr_array(
+                np.hstack([basis.group_sums(factor, groups) for basis in self.bases])
+            )
         summing = indicator(np.arange(len(factor)) if groups is None else groups, None, factor)
         summing = summing.T.tocsr()
         out = summing @ self._matrix

@@ -44,8 +44,12 @@ def _groups(targets: Array, widths: Array, width: float) -> Array:
     """The first target of each run that has one bandwidth and spans under `width` of them."""
     origin, runs = targets[len(targets) // 2], np.flatnonzero(widths[1:] != widths[:-1]) + 1
     step = width * widths[0]
-    if not len(runs) and np.spacing(abs(origin)) * 1e3 < step > 64 * (targets[-1] - targets[0]) / len(targets):
-        edges = np.arange(np.ceil((targets[0] - origin) / step), (targets[-1] - origin) / step + 1e-9)
+    if not len(runs) and np.spacing(abs(origin)) * 1e3 < step > 64 * (
+        targets[-1] - targets[0]
+    ) / len(targets):
+        edges = np.arange(
+            np.ceil((targets[0] - origin) / step), (targets[-1] - origin) / step + 1e-9
+        )
         return np.unique(np.append(targets.searchsorted(origin + step * edges), 0) % len(targets))
     cell = np.floor((targets - origin) / (width * widths))
     return np.unique(np.concatenate([[0], runs, np.flatnonzero(cell[1:] != cell[:-1]) + 1]))
@@ -85,7 +89,9 @@ class KernelSums:
         if smooth:
             sizes = np.diff(groups, append=len(targets))
             lasts, reach = targets[groups + sizes - 1], kernel.reach * widths[groups]
-            positions = [np.repeat(z.searchsorted(end), sizes) for end in (anchors - reach, lasts + reach)]
+            positions = [
+                np.repeat(z.searchsorted(end), sizes) for end in (anchors - reach, lasts + reach)
+            ]
             anchors = anchors + (lasts - anchors) / 2
         else:
             reach = kernel.reach * (widths[:1] if even else widths)
@@ -94,8 +100,14 @@ class KernelSums:
                 right = np.maximum(right, z.searchsorted(targets, "right"))
             # With one width, j is left of i's window exactly when i is right of j's.
             mirror = even and targets is z
-            left = np.bincount(right, minlength=len(z))[: len(z)].cumsum() if mirror else _search(z, targets - reach)
-            positions = [left, right] + ([_search(z, targets)] if kernel.name == "triangular" else [])
+            left = (
+                np.bincount(right, minlength=len(z))[: len(z)].cumsum()
+                if mirror
+                else _search(z, targets - reach)
+            )
+            positions = [left, right] + (
+                [_search(z, targets)] if kernel.name == "triangular" else []
+            )
 
         # Pieces are cut on a sample of the targets, which is near enough.
         stride = max(_PIECE // 128, 1) if even and len(targets) > 8 * _PIECE else 1
@@ -124,7 +136,9 @@ class KernelSums:
         """Sums from the anchor to each piece's innermost position: (pieces, order, columns)."""
         tails = np.append(self.heads[1:], len(self.first)) - 1
         outset = np.roll(edge.inner, edge.step)
-        outset[self.heads if edge.step > 0 else tails] = self.z.searchsorted(self.anchor[self.heads])
+        outset[self.heads if edge.step > 0 else tails] = self.z.searchsorted(
+            self.anchor[self.heads]
+        )
         start, length = np.minimum(outset, edge.inner), np.abs(edge.inner - outset)
 
         cuts = -(-length // (2 * _PIECE))
@@ -159,7 +173,16 @@ class KernelSums:
             np.cumsum(outwards, axis=0, out=outwards)
         return sums
 
-    def _to_edge(self, edge: _Edge, values: Array, shared: Array, batch: slice, rows: slice, work: Array, out: Array) -> Array:
+    def _to_edge(
+        self,
+        edge: _Edge,
+        values: Array,
+        shared: Array,
+        batch: slice,
+        rows: slice,
+        work: Array,
+        out: Array,
+    ) -> Array:
         """Sums from the anchor to each target's end of the window: (order, columns, targets)."""
         base = shared[batch].transpose(1, 2, 0)
         sizes, inner = self.sizes[batch], edge.inner[batch]
@@ -191,7 +214,9 @@ class KernelSums:
         found = _shaped(out, len(base), len(values), len(where))
         return sums.reshape(len(base), len(values), -1).take(where, axis=2, out=found, mode="clip")
 
-    def _moments(self, values: Array, powers: int) -> Iterator[tuple[slice, Array, Array, Array | None]]:
+    def _moments(
+        self, values: Array, powers: int
+    ) -> Iterator[tuple[slice, Array, Array, Array | None]]:
         """Yield (targets, t, the window's sums of u^m v, those of its left half if needed).
 
         The sums are (order, columns, targets), or (order, columns, 1) if the targets share them.
@@ -199,7 +224,9 @@ class KernelSums:
         shared = [self._shared(edge, values, powers + self.kernel.terms - 1) for edge in self.edges]
         batches = _batches(self.load + _LANES, _PIECE)
         # Reused, since fresh memory for each batch costs as much as the sums themselves.
-        most = min(max(self.load.max() + _LANES, _PIECE), len(self.load) * (self.load.max() + _LANES))
+        most = min(
+            max(self.load.max() + _LANES, _PIECE), len(self.load) * (self.load.max() + _LANES)
+        )
         work, *outputs = np.empty((1 + len(shared), shared[0][0].size * most))
         for batch in batches:
             sizes = self.sizes[batch]
@@ -208,10 +235,16 @@ class KernelSums:
             if len(sizes) > 1:
                 anchor, width = np.repeat(anchor, sizes), np.repeat(width, sizes)
             left, right, *middle = (
-                self._to_edge(edge, values, base, batch, rows, work, out) for edge, base, out in zip(self.edges, shared, outputs)
+                self._to_edge(edge, values, base, batch, rows, work, out)
+                for edge, base, out in zip(self.edges, shared, outputs)
             )
             whole = np.add(left, right, out=right if self.edges[1].extent[batch].any() else None)
-            yield rows, (self.targets[rows] - anchor) / width, whole, left + middle[0] if middle else None
+            yield (
+                rows,
+                (self.targets[rows] - anchor) / width,
+                whole,
+                left + middle[0] if middle else None,
+            )
 
     def __call__(self, values: Array, powers: int) -> Iterator[tuple[slice, Array, Array]]:
         """Yield (targets, t, sums) for `values` of shape (columns, sources).
@@ -220,7 +253,9 @@ class KernelSums:
         """
         for rows, t, whole, left in self._moments(values, powers):
             polynomial = self.kernel.polynomial(t)
-            sums = np.array([_contract(polynomial, whole[r : r + len(polynomial)]) for r in range(powers)])
+            sums = np.array(
+                [_contract(polynomial, whole[r : r + len(polynomial)]) for r in range(powers)]
+            )
             yield rows, t, sums if left is None else sums + 2 * (left[1:] - t * left[:-1])
 
     def combine(self, values: Array, weights: Array, powers: int) -> Iterator[tuple[slice, Array]]:
@@ -230,7 +265,10 @@ class KernelSums:
         (k, targets). Folding the weights into the kernel first saves a pass over the columns.
         """
         for rows, t, whole, left in self._moments(values, powers):
-            own, polynomial = weights[:, rows].reshape(powers, -1, len(t)), self.kernel.polynomial(t)
+            own, polynomial = (
+                weights[:, rows].reshape(powers, -1, len(t)),
+                self.kernel.polynomial(t),
+            )
             folded = np.zeros((len(whole), *own.shape[1:]))
             for r in range(powers):
                 folded[r : r + len(polynomial)] += polynomial[:, None] * own[r]
@@ -244,4 +282,6 @@ def _contract(weights: Array, sums: Array) -> Array:
     """Sum over all but the last axis of `weights`, leaving (columns, targets)."""
     weights = weights.reshape(-1, weights.shape[-1])
     sums = sums.reshape(len(weights), -1, sums.shape[-1])
-    return sums[..., 0].T @ weights if sums.shape[-1] == 1 else np.einsum("mi,mki->ki", weights, sums)
+    return (
+        sums[..., 0].T @ weights if sums.shape[-1] == 1 else np.einsum("mi,mki->ki", weights, sums)
+    )

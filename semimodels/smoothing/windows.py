@@ -45,7 +45,9 @@ class Windows:
         self.demands = demands
 
     @classmethod
-    def for_polynomial(cls, z: Array, degree: int, by: Array | None = None, counts: Array | None = None) -> "Windows":
+    def for_polynomial(
+        cls, z: Array, degree: int, by: Array | None = None, counts: Array | None = None
+    ) -> "Windows":
         """The demands of a local polynomial in sorted `z`, and in `by` (rows, columns) times it.
 
         A window needs degree + 2 distinct values of z. With varying coefficients it needs them
@@ -54,7 +56,9 @@ class Windows:
         demands = [(distinct(z), degree + 2)]
         if by is not None:
             demands.append((repeated(z, counts), 2 * (degree + 1) * (by.shape[1] + 1)))
-            if len(demands[0][0]) < len(z) <= 50_000:  # copies of a row support no more than it does
+            if (
+                len(demands[0][0]) < len(z) <= 50_000
+            ):  # copies of a row support no more than it does
                 pairs = np.unique(z + 1j * (by @ np.sqrt(np.arange(2, 2 + by.shape[1]))))
                 demands.append((pairs.real, (degree + 2) * (by.shape[1] + 1)))
             # A column is often at one value if that value recurs early, so sample to find it.
@@ -84,7 +88,9 @@ class Windows:
             if count > 1 and not len(sparse) and values[0] <= points[0] <= points[-1] <= values[-1]:
                 continue
             starts = np.searchsorted(points, [-np.inf, values[-1], *values[sparse]], "left")
-            ends = np.searchsorted(points, [values[0], np.inf, *values[sparse + count - 1]], "right")
+            ends = np.searchsorted(
+                points, [values[0], np.inf, *values[sparse + count - 1]], "right"
+            )
             depth = np.bincount(starts, minlength=len(points) + 1)
             depth -= np.bincount(ends, minlength=len(points) + 1)
             thin = np.flatnonzero((depth.cumsum()[:-1] > 0) | (count == 1))

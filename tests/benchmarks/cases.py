@@ -18,7 +18,11 @@ def data(n, p=5):
     rng = np.random.default_rng(n)
     out = standard(rng, n, p=p)
     z2, u = rng.random((2, n))
-    index = np.sin(2 * np.pi * out["z"]) * out["x1"] + (out["z"] - 0.5) * out.get("x2", 0) + out.get("x3", 0) / 2
+    index = (
+        np.sin(2 * np.pi * out["z"]) * out["x1"]
+        + (out["z"] - 0.5) * out.get("x2", 0)
+        + out.get("x3", 0) / 2
+    )
     return out.assign(
         z2=z2,
         both=out["y"] + np.cos(3 * z2) * (1 + out["z"] / 2),
@@ -56,10 +60,21 @@ class Case:
 PLAIN = f"y ~ {LINEAR} + s(z)"
 MODELS = {
     "partially linear": Case(PLAIN, PLAIN),
-    "partially nonlinear": Case("curved ~ nl(a * exp(-b * x1), a=1, b=1) + x2 + x3 + x4 + s(z)", model=sem.PartiallyNonlinear),
-    "errors in variables": Case("y ~ true + x2 + x3 + x4 + x5 + s(z)", model=sem.ErrorsInVariables, options={"surrogates": {"true": "w"}}),
-    "varying coefficients": Case("varying ~ (x1 + x2 + x3) * s(z)", f"varying ~ {BY}", sem.VaryingCoefficient),
-    "density ratio": Case("case ~ (x1 + x2 + x3) * s(z)", f"case ~ {BY}, family = binomial", sem.DensityRatio),
+    "partially nonlinear": Case(
+        "curved ~ nl(a * exp(-b * x1), a=1, b=1) + x2 + x3 + x4 + s(z)",
+        model=sem.PartiallyNonlinear,
+    ),
+    "errors in variables": Case(
+        "y ~ true + x2 + x3 + x4 + x5 + s(z)",
+        model=sem.ErrorsInVariables,
+        options={"surrogates": {"true": "w"}},
+    ),
+    "varying coefficients": Case(
+        "varying ~ (x1 + x2 + x3) * s(z)", f"varying ~ {BY}", sem.VaryingCoefficient
+    ),
+    "density ratio": Case(
+        "case ~ (x1 + x2 + x3) * s(z)", f"case ~ {BY}, family = binomial", sem.DensityRatio
+    ),
 }
 FEATURES = {
     "additive": Case(f"both ~ {LINEAR} + s(z) + s(z2)", f"both ~ {LINEAR} + s(z) + s(z2)"),
@@ -94,11 +109,25 @@ FACTOR = {"peer": f"{PLAIN} + g", "setup": "d$g <- factor(d$g)"}
 INPUTS = {
     "1 regressor": with_regressors(1),
     "50 regressors": with_regressors(50),
-    "string factor": Case(f"{PLAIN} + g", make=changed(g=lambda d: WORDS[d["cluster"] % 5]), **FACTOR),
+    "string factor": Case(
+        f"{PLAIN} + g", make=changed(g=lambda d: WORDS[d["cluster"] % 5]), **FACTOR
+    ),
     "C(int)": Case(f"{PLAIN} + C(g)", make=changed(g=lambda d: d["cluster"] % 5), **FACTOR),
     "tied z": Case(PLAIN, PLAIN, make=changed(z=lambda d: (d["z"] * 50).round())),
-    "log-normal z": Case(PLAIN, PLAIN, make=changed(z=lambda d: np.exp(pd.Series(np.sort(d["x5"] - np.sin(5 * np.pi * d["z"]))).to_numpy()[d["z"].argsort().argsort()]))),
-    "clumped z": Case(PLAIN, PLAIN, make=changed(z=lambda d: (d["z"] * 12).round() + d["z2"] / 100)),
+    "log-normal z": Case(
+        PLAIN,
+        PLAIN,
+        make=changed(
+            z=lambda d: np.exp(
+                pd.Series(np.sort(d["x5"] - np.sin(5 * np.pi * d["z"]))).to_numpy()[
+                    d["z"].argsort().argsort()
+                ]
+            )
+        ),
+    ),
+    "clumped z": Case(
+        PLAIN, PLAIN, make=changed(z=lambda d: (d["z"] * 12).round() + d["z2"] / 100)
+    ),
     "5% missing": Case(PLAIN, PLAIN, make=changed(x2=lambda d: d["x2"].mask(d["z2"] < 0.05))),
     **{f"{name} kernel": Case(PLAIN, PLAIN, options={"kernel": name}) for name in KERNELS[1:]},
     "CPS1988": Case(f"np.{WAGE}", WAGE, make=wages, setup="d$region <- factor(d$region)"),
@@ -109,4 +138,6 @@ def validation_design(n, rows):
     """Design A of the simulation study."""
     frame, formula, _ = mismeasured.draw(np.random.default_rng(0), "A", n + rows)
     options = {"validation": frame.iloc[:n], "surrogates": {"x": "w"}}
-    return Case(formula, model=sem.ErrorsInVariables, options=options), frame.iloc[n:].drop(columns="x")
+    return Case(formula, model=sem.ErrorsInVariables, options=options), frame.iloc[n:].drop(
+        columns="x"
+    )

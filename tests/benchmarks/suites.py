@@ -26,7 +26,11 @@ def _fit_row(case, sizes, threads=1):
         frame = case.make(n)
         with threadpool_limits(threads):
             own = best(case.fit, lambda frame=frame: frame)
-        peer = in_r(_used(case, frame), case.bam(threads), case.setup, threads) if case.peer else np.nan
+        peer = (
+            in_r(_used(case, frame), case.bam(threads), case.setup, threads)
+            if case.peer
+            else np.nan
+        )
         row[f"{n:,}"] = against(own, peer)
     return row
 
@@ -58,11 +62,17 @@ def others(sizes, wanted):
         terms = sum(map(pygam.l, range(1, 6)), pygam.s(0))
         if n <= 100_000:
             x, y = frame.drop(columns="y").to_numpy(), frame["y"].to_numpy()
-            peer = best(lambda _, terms=terms, x=x, y=y: pygam.LinearGAM(terms).gridsearch(x, y, progress=False))
+            peer = best(
+                lambda _, terms=terms, x=x, y=y: pygam.LinearGAM(terms).gridsearch(
+                    x, y, progress=False
+                )
+            )
             rows["pygam, grid search"][f"{n:,}"] = against(own, peer)
         if n <= 1_000 and peers.has_package("np"):
             code = f"npplreg(npplregbw(y ~ {cases.LINEAR} | z, data = d))"
-            rows["np::npplreg"][f"{n:,}"] = against(own, in_r(frame, code, "library(np); options(np.messages = FALSE)"))
+            rows["np::npplreg"][f"{n:,}"] = against(
+                own, in_r(frame, code, "library(np); options(np.messages = FALSE)")
+            )
     yield from rows.items()
 
 
@@ -72,17 +82,27 @@ def el(sizes, wanted):
     for n in sizes:
         frame = cases.data(n)
         model, ols = sem.PartiallyLinear.from_formula(formula, frame), smf.ols(formula, frame).fit()
-        null, wide = (ols.params + ols.HC0_se * [0.5, 1, -1, 0.5, -0.5, 0]).to_numpy(), 4 * ols.HC0_se
+        null, wide = (
+            (ols.params + ols.HC0_se * [0.5, 1, -1, 0.5, -0.5, 0]).to_numpy(),
+            4 * ols.HC0_se,
+        )
 
         def intervals(_, ols=ols, wide=wide):
             low, high = (ols.params - wide).to_numpy(), (ols.params + wide).to_numpy()
-            return [ols.conf_int_el(j, upper_bound=high[j], lower_bound=low[j]) for j in range(1, 6)]
+            return [
+                ols.conf_int_el(j, upper_bound=high[j], lower_bound=low[j]) for j in range(1, 6)
+            ]
 
         def test(at, null=null):
             return lambda res: res.el_test(null[at], at)
 
         for name, own, peer, most in (
-            ("five intervals", lambda res: res.conf_int(cols=range(1, 6), method="el"), intervals, 10_000),
+            (
+                "five intervals",
+                lambda res: res.conf_int(cols=range(1, 6), method="el"),
+                intervals,
+                10_000,
+            ),
             ("test of one coefficient", *[test(np.arange(1, 2))] * 2, 100_000),
             ("test of the whole vector", *[test(np.arange(6))] * 2, np.inf),
         ):
@@ -91,7 +111,10 @@ def el(sizes, wanted):
     yield from rows.items()
     case = cases.INPUTS["50 regressors"]
     model = case.build(case.make(10_000))
-    yield "intervals for 50 coefficients", {"10,000": seconds(best(lambda r: r.conf_int(method="el"), model.fit))}
+    yield (
+        "intervals for 50 coefficients",
+        {"10,000": seconds(best(lambda r: r.conf_int(method="el"), model.fit))},
+    )
 
 
 def _draw(figure):
@@ -116,11 +139,17 @@ OPERATIONS = {
     "EL influence": (lambda r, d: r.get_influence().curvature, None),
     "influence table": (lambda r, d: r.get_influence().summary_frame(), None),
     "predict": (lambda r, d: r.predict(d), "predict(b, d)"),
-    "predict with errors": (lambda r, d: r.get_prediction(d).summary_frame(), "predict(b, d, se.fit = TRUE)"),
+    "predict with errors": (
+        lambda r, d: r.get_prediction(d).summary_frame(),
+        "predict(b, d, se.fit = TRUE)",
+    ),
     "curve and band": (lambda r, d: r.smooth_frame(simultaneous=True), None),
     "test_smooth": (lambda r, d: r.test_smooth(), None),
     "bw_sensitivity": (lambda r, d: r.bw_sensitivity(), None),
-    "plot_smooth": (lambda r, d: _draw(r.plot_smooth()), "png(tempfile()); plot(b, pages = 1); dev.off()"),
+    "plot_smooth": (
+        lambda r, d: _draw(r.plot_smooth()),
+        "png(tempfile()); plot(b, pages = 1); dev.off()",
+    ),
     "plot_index": (lambda r, d: _draw(r.get_influence().plot_index()), None),
     "save and load": (lambda r, d: _save_and_load(r), "unserialize(serialize(b, NULL))"),
 }
@@ -130,18 +159,25 @@ def operations(sizes, wanted):
     """Each operation's first call on a fresh result. Growth is over the last tenfold step."""
     for model, case in cases.MODELS.items():
         frames = [case.make(n) for n in sizes]
-        work = {"from_formula": (lambda _, d, case=case: case.build(d), None), "fit": (lambda _, d, case=case: case.fit(d), None)}
+        work = {
+            "from_formula": (lambda _, d, case=case: case.build(d), None),
+            "fit": (lambda _, d, case=case: case.fit(d), None),
+        }
         if model == "partially linear":
-            work["array fit"] = (lambda _, d: sem.PartiallyLinear(d["y"].values, d.values[:, 2:7], d["z"].values).fit(), None)
+            work["array fit"] = (
+                lambda _, d: sem.PartiallyLinear(
+                    d["y"].values, d.values[:, 2:7], d["z"].values
+                ).fit(),
+                None,
+            )
         for name, (own, code) in (work | OPERATIONS).items():
             if not wanted(f"{model}: {name}"):
                 continue
             row, costs = {}, []
             for frame in frames:
-                res = case.fit(frame)
 
-                def fresh(res=res, case=case, frame=frame, name=name):
-                    return None if name in work else case.fit(frame)
+                def fresh(case=case, frame=frame, needed=name in OPERATIONS):
+                    return case.fit(frame) if needed else None
 
                 def job(given, own=own, frame=frame):
                     return own(given, frame)
@@ -153,7 +189,15 @@ def operations(sizes, wanted):
                 if any(frame is last for last in frames[-2:]):
                     costs.append((taken, peak(job, fresh())))
             growth = np.divide(*costs[::-1]) if costs[1:] else (np.nan, np.nan)
-            yield f"{model}: {name}", row | {"peak MB": f"{costs[-1][1]:.0f}", "time growth": f"{growth[0]:.1f}", "memory growth": f"{growth[1]:.1f}"}
+            yield (
+                f"{model}: {name}",
+                row
+                | {
+                    "peak MB": f"{costs[-1][1]:.0f}",
+                    "time growth": f"{growth[0]:.1f}",
+                    "memory growth": f"{growth[1]:.1f}",
+                },
+            )
 
 
 def _whole_process(job, rows):
@@ -161,7 +205,10 @@ def _whole_process(job, rows):
     if job == "validation":
         case, frame = cases.validation_design(max(rows // 200, 60), rows)
     else:
-        case, frame = cases.MODELS["partially linear"], cases.standard(np.random.default_rng(0), rows)
+        case, frame = (
+            cases.MODELS["partially linear"],
+            cases.standard(np.random.default_rng(0), rows),
+        )
 
     def work(_):
         res = case.fit(frame)

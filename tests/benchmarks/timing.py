@@ -33,10 +33,14 @@ def in_r(data, code, setup="", threads=1):
 
 
 def seconds(value):
-    return "" if np.isnan(value) else f"{value * 1e3:.3g} ms" if value < 0.9995 else f"{value:.2f} s"
+    return (
+        "" if np.isnan(value) else f"{value * 1e3:.3g} ms" if value < 0.9995 else f"{value:.2f} s"
+    )
 
 
 def against(own, peer):
     """Our time, and how many times longer the peer takes."""
     ratio = peer / own
-    return seconds(own) + ("" if np.isnan(peer) else f" ({ratio:.0f}x)" if ratio >= 20 else f" ({ratio:.1f}x)")
+    return seconds(own) + (
+        "" if np.isnan(peer) else f" ({ratio:.0f}x)" if ratio >= 20 else f" ({ratio:.1f}x)"
+    )

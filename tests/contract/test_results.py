@@ -16,7 +16,12 @@ from statsmodels.base.wrapper import ResultsWrapper
 
 import semimodels as sem
 from semimodels import storage
-from semimodels.exceptions import ConvergenceWarning, ExtrapolationWarning, SemimodelsError, SpecificationError
+from semimodels.exceptions import (
+    ConvergenceWarning,
+    ExtrapolationWarning,
+    SemimodelsError,
+    SpecificationError,
+)
 from tests.data import EVERY, MODELS, frame, model
 
 DATA = frame().set_axis([f"row{j}" for j in range(400)])
@@ -46,21 +51,27 @@ def test_members_are_labelled_and_consistent(name):
     assert_allclose(test.conf_int()[0], res.conf_int().loc["v"])
     assert_allclose([test.pvalue, res.f_test("v = 0").pvalue], res.pvalues["v"])
     assert res.wald_test_terms().table.loc["kind", "df_constraint"] == 2
-    assert_allclose(res.t_test_pairwise("kind").result_frame.loc["b-a", "coef"], res.params["kind[T.b]"])
+    assert_allclose(
+        res.t_test_pairwise("kind").result_frame.loc["b-a", "coef"], res.params["kind[T.b]"]
+    )
     assert_allclose(res.get_robustcov_results("HC0").bse, fitted(name, cov_type="HC0").bse)
 
 
 @every
 def test_every_public_member_works_or_is_absent(name):
     res = fitted(name)
-    absent = {member for member in dir(res) if not member.startswith("_") and not hasattr(res, member)}
+    absent = {
+        member for member in dir(res) if not member.startswith("_") and not hasattr(res, member)
+    }
     assert absent <= {"aic", "bic", "llf", "initialize", "normalized_cov_params"}
 
 
 @every
 @pytest.mark.parametrize("cov_type", [None, "cluster", "HAC"])
 def test_el_limits_meet_the_cutoff_and_lie_near_walds(name, cov_type):
-    res = fitted(name).get_robustcov_results(cov_type, **({"groups": "firm"} if cov_type == "cluster" else {}))
+    res = fitted(name).get_robustcov_results(
+        cov_type, **({"groups": "firm"} if cov_type == "cluster" else {})
+    )
     chosen = ["v", res.params.index[-1]]
     limits = res.conf_int(cols=chosen, method="el")
     assert (np.abs(limits - res.conf_int(cols=chosen)).max(axis=1) < 0.7 * res.bse[chosen]).all()
@@ -73,7 +84,11 @@ def test_el_tests_take_positions_names_and_text(name):
     res = fitted(name)
     j, value = list(res.params.index).index("v"), res.params["v"] + res.bse["v"]
     statistic, pvalue = first = res.el_test([value], [j])
-    for other in (res.el_test(value, "v"), res.el_test(f"2 * v = {2 * value}"), res.el_test({"v": value})):
+    for other in (
+        res.el_test(value, "v"),
+        res.el_test(f"2 * v = {2 * value}"),
+        res.el_test({"v": value}),
+    ):
         assert_allclose(tuple(other), (statistic, pvalue), rtol=1e-6)
     assert (first.df, first.status) == (1, "converged")
     assert_allclose([first.weights.sum(), first.nuisance_params["v"]], [1, value], rtol=1e-6)
@@ -111,7 +126,12 @@ def test_prediction(name):
     if name != "absorbed":
         table = res.get_prediction(holed).summary_frame()
         assert_allclose(table["mean"], expected, atol=1e-8)
-        assert (table["mean_ci_lower"] < table["mean_ci_upper"]).tolist() == [True, False, False, True]
+        assert (table["mean_ci_lower"] < table["mean_ci_upper"]).tolist() == [
+            True,
+            False,
+            False,
+            True,
+        ]
 
 
 @five
@@ -127,10 +147,20 @@ def test_beyond_the_range_the_curve_is_held(name):
 def test_curves_and_their_tests(name):
     res = fitted(name)
     term = "x" if name in ("varying", "ratio") else "s(z)"
-    pointwise, joint = (res.smooth_frame(term, [0.2, 0.5, 0.8], simultaneous=s) for s in (False, True))
-    assert list(pointwise) == ["estimate", "se", "ci_lower", "ci_upper"] and pointwise.index.name == "z"
-    assert (joint["ci_lower"] < pointwise["ci_lower"]).all() and joint["estimate"].equals(pointwise["estimate"])
-    slope, ends = res.smooth_frame(term, [0.5], deriv=1).iloc[0], res.smooth_frame(term, [0.45, 0.55])
+    pointwise, joint = (
+        res.smooth_frame(term, [0.2, 0.5, 0.8], simultaneous=s) for s in (False, True)
+    )
+    assert (
+        list(pointwise) == ["estimate", "se", "ci_lower", "ci_upper"]
+        and pointwise.index.name == "z"
+    )
+    assert (joint["ci_lower"] < pointwise["ci_lower"]).all() and joint["estimate"].equals(
+        pointwise["estimate"]
+    )
+    slope, ends = (
+        res.smooth_frame(term, [0.5], deriv=1).iloc[0],
+        res.smooth_frame(term, [0.45, 0.55]),
+    )
     assert abs(slope["estimate"] - np.diff(ends["estimate"])[0] / 0.1) < slope["se"]
     assert res.test_smooth(term, "zero").pvalue < 0.01
     assert res.test_smooth(rng=3).pvalue == res.test_smooth(rng=3).pvalue
@@ -144,12 +174,23 @@ def test_influence_agrees_with_real_deletions(name):
     influence = res.get_influence()
     table = influence.summary_frame()
     assert table.index.equals(res.fittedvalues.index) and table.notna().all(axis=None)
-    assert list(table)[-8:] == ["cooks_d", "standard_resid", "hat_diag", "dffits_internal", "student_resid", "dffits", "el_displacement", "curvature"]
+    assert list(table)[-8:] == [
+        "cooks_d",
+        "standard_resid",
+        "hat_diag",
+        "dffits_internal",
+        "student_resid",
+        "dffits",
+        "el_displacement",
+        "curvature",
+    ]
     rows = table["curvature"].sort_values().index[-200::25]
     exact = influence.exact_deletion(rows)
     gap = (influence.dfbeta.loc[rows] - exact[res.params.index]) / res.bse
     assert gap.abs().max(axis=None) < 0.03
-    assert_allclose(table.loc[rows, "el_displacement"].sum(), exact["el_displacement"].sum(), rtol=0.25)
+    assert_allclose(
+        table.loc[rows, "el_displacement"].sum(), exact["el_displacement"].sum(), rtol=0.25
+    )
     assert len(influence.by_cluster("firm")) == 40
 
 
@@ -204,7 +245,11 @@ def test_saved_results_predict_in_a_new_process(tmp_path):
         return 2 * values
 
     fits = [model(name, data).fit() for name in MODELS]
-    fits.append(sem.PartiallyLinear.from_formula("y ~ bs(x, df=4) + twice(v) + s(np.log(z + shift))", data).fit())
+    fits.append(
+        sem.PartiallyLinear.from_formula(
+            "y ~ bs(x, df=4) + twice(v) + s(np.log(z + shift))", data
+        ).fit()
+    )
     new = data.iloc[[1, 2]].copy()
     data.loc[:, "x"] = twice(shift)  # a later change to the frame reaches no result
     for j, res in enumerate(fits):
@@ -214,7 +259,8 @@ def test_saved_results_predict_in_a_new_process(tmp_path):
         "import sys, numpy as np, pandas as pd, semimodels as sem\n"
         "new, expected = pd.read_pickle(sys.argv[1] + '/expected')\n"
         "for j, values in enumerate(expected):\n"
-        "    np.testing.assert_allclose(sem.load(f'{sys.argv[1]}/{j}.pickle').predict(new), values, 1e-6)"
+        "    np.testing.assert_allclose(sem.load(f'{sys.argv[1]}/{j}.pickle').predict(new), "
+        "values, 1e-6)"
     )
     assert subprocess.run([sys.executable, "-c", script, str(tmp_path)]).returncode == 0
 

@@ -6,7 +6,12 @@ from numpy.testing import assert_allclose
 from scipy import optimize, stats
 
 from semimodels.emplike import (
-    Calibration, Clustered, EmpiricalLikelihood, FunctionEquations, LinearEquations, solve_dual,
+    Calibration,
+    Clustered,
+    EmpiricalLikelihood,
+    FunctionEquations,
+    LinearEquations,
+    solve_dual,
 )
 from semimodels.emplike import dual as dual_module
 from semimodels.exceptions import ConvergenceWarning, SpecificationError
@@ -77,7 +82,9 @@ def test_limits_meet_the_cutoff(seed, n, calibration):
     el = regression(seed, n)[2]
     for limit in el.intervals([0, 0, 1], calibration=calibration)[0]:
         if np.isfinite(limit):
-            assert_allclose(el.test([limit], [0, 0, 1], calibration=calibration).pvalue, 0.05, atol=1e-5)
+            assert_allclose(
+                el.test([limit], [0, 0, 1], calibration=calibration).pvalue, 0.05, atol=1e-5
+            )
         else:
             assert calibration == "adjusted" and np.isinf(limit)
 
@@ -99,13 +106,21 @@ def test_units_do_not_matter(unit):
 def test_a_function_counts_and_clusters_agree_with_linear_equations():
     x, y, el = regression(4, 60)
     function = FunctionEquations(lambda b: x * (y - x @ b)[:, None], np.ones(3))
-    assert_allclose(EmpiricalLikelihood(function, np.zeros(3)).intervals(), el.intervals(), rtol=1e-6)
+    assert_allclose(
+        EmpiricalLikelihood(function, np.zeros(3)).intervals(), el.intervals(), rtol=1e-6
+    )
     rows = np.repeat(np.arange(60), 3)
     repeated = LinearEquations(x[rows], y[rows])
     counted = LinearEquations(x, y, counts=np.full(60, 3.0))
-    assert_allclose(*(EmpiricalLikelihood(e, el.params).intervals() for e in (repeated, counted)), rtol=1e-7)
+    assert_allclose(
+        *(EmpiricalLikelihood(e, el.params).intervals() for e in (repeated, counted)), rtol=1e-7
+    )
     for source in (repeated, FunctionEquations(repeated.values, np.ones(3))):
-        assert_allclose(EmpiricalLikelihood(Clustered(source, rows), el.params).intervals(), el.intervals(), rtol=1e-6)
+        assert_allclose(
+            EmpiricalLikelihood(Clustered(source, rows), el.params).intervals(),
+            el.intervals(),
+            rtol=1e-6,
+        )
 
 
 def test_surplus_equations_move_the_estimate():
@@ -126,7 +141,9 @@ def test_adjusted_is_the_published_formula():
 
 def test_bootstrap_is_near_chi2_in_a_large_sample():
     el = regression(7, 1500)[2]
-    assert_allclose(el.cutoffs([0, 1, 0], calibration=Calibration("bootstrap", 1999)), 3.84, rtol=0.15)
+    assert_allclose(
+        el.cutoffs([0, 1, 0], calibration=Calibration("bootstrap", 1999)), 3.84, rtol=0.15
+    )
 
 
 @pytest.mark.parametrize("rows", [[[0, 1, 0], [0, 2, 0]], [[0, 0, 0], [0, 1, 0]]])

@@ -5,7 +5,12 @@ from numpy.testing import assert_allclose
 from scipy import optimize
 
 import semimodels as sem
-from semimodels.exceptions import DataError, IdentificationError, IdentificationWarning, SpecificationError
+from semimodels.exceptions import (
+    DataError,
+    IdentificationError,
+    IdentificationWarning,
+    SpecificationError,
+)
 from semimodels.formula.api import errors_in_variables, partially_nonlinear
 from tests import literal
 from tests.data import frame
@@ -18,7 +23,9 @@ def split(design, n, rows, seed=0):
 
 
 def build(formula, primary, checked, **options):
-    return errors_in_variables(formula, primary, validation=checked, **{"surrogates": {"x": "w"}, **options})
+    return errors_in_variables(
+        formula, primary, validation=checked, **{"surrogates": {"x": "w"}, **options}
+    )
 
 
 @pytest.mark.parametrize("use_response", [False, True])
@@ -33,11 +40,18 @@ def test_kernel_first_stage_equals_the_published_formulas(use_response):
 
     t, weights = primary["t"].to_numpy(), averaging(primary)
     rest = np.eye(200) - literal.smoother_matrix(t, 0.2, "biweight")
-    other = (np.eye(80) - literal.smoother_matrix(checked["t"].to_numpy(), h, "biweight")) * use_response
+    other = (
+        np.eye(80) - literal.smoother_matrix(checked["t"].to_numpy(), h, "biweight")
+    ) * use_response
 
     def parts(b):
         g = 2 * np.exp(-b * x)
-        return rest @ (primary["y"] - weights @ g), rest @ weights @ (-x * g), other @ (checked["y"] - g), other @ (-x * g)
+        return (
+            rest @ (primary["y"] - weights @ g),
+            rest @ weights @ (-x * g),
+            other @ (checked["y"] - g),
+            other @ (-x * g),
+        )
 
     b = optimize.brentq(lambda b: (p := parts(b))[0] @ p[1] + p[2] @ p[3], 0.5, 1.5, xtol=1e-14)
     resid, slopes, own_resid, own_slopes = parts(b)
@@ -47,11 +61,24 @@ def test_kernel_first_stage_equals_the_published_formulas(use_response):
     first = 200 / 80 * (near @ g - g) * ((near - smooth @ weights) @ (-x * g))
     meat = sum(np.square(part).sum() for part in (resid * slopes, own_resid * own_slopes, first))
 
-    model = build(CURVED, primary, checked, first_stage="kernel", kernel="biweight", bw=0.2, first_stage_bw=h, density_floor=floor)
-    with pytest.warns(IdentificationWarning, match=f"{np.mean(weights.sum(axis=1) == 0):.1%} of the primary"):
+    model = build(
+        CURVED,
+        primary,
+        checked,
+        first_stage="kernel",
+        kernel="biweight",
+        bw=0.2,
+        first_stage_bw=h,
+        density_floor=floor,
+    )
+    with pytest.warns(
+        IdentificationWarning, match=f"{np.mean(weights.sum(axis=1) == 0):.1%} of the primary"
+    ):
         res = model.fit(cov_type="HC0", use_validation_response=use_response)
     assert_allclose(res.params["b"], b, rtol=1e-8)
-    assert_allclose(res.bse["b"], np.sqrt(meat) / (slopes @ slopes + own_slopes @ own_slopes), rtol=1e-8)
+    assert_allclose(
+        res.bse["b"], np.sqrt(meat) / (slopes @ slopes + own_slopes @ own_slopes), rtol=1e-8
+    )
     curve = literal.local_weights(t, 0.5, 0.2, "biweight") @ (primary["y"] - weights @ g)
     assert_allclose(res.smooth_frame(at=[0.5])["estimate"], curve, atol=1e-8)
 
@@ -66,7 +93,9 @@ def test_an_exact_surrogate_gives_the_error_free_fit(noise):
     assert_allclose(res.bse, gold.bse, rtol=0.02)
 
 
-@pytest.mark.parametrize("design", ["B", "C", "binary", "exact covariate", "log-normal", "contaminated"])
+@pytest.mark.parametrize(
+    "design", ["B", "C", "binary", "exact covariate", "log-normal", "contaminated"]
+)
 def test_a_large_sample_finds_the_truth(design):
     res = build(*split(design, 4000, 12_000)).fit(use_validation_response=False)
     assert abs(res.params.iloc[0] - 1) < 3 * res.bse.iloc[0] < 0.12
@@ -74,12 +103,16 @@ def test_a_large_sample_finds_the_truth(design):
 
 def test_several_mismeasured_covariates_of_several_kinds():
     rng, data = np.random.default_rng(2), frame(9000)
-    data["said"] = np.where(rng.random(9000) < 0.25, rng.choice(["a", "b", "c"], 9000), data["kind"])
-    data["v1"], data["v2"] = (data["v"] + data["x"] / 3).to_numpy() + rng.normal(size=(2, 9000)) 
+    data["said"] = np.where(
+        rng.random(9000) < 0.25, rng.choice(["a", "b", "c"], 9000), data["kind"]
+    )
+    data["v1"], data["v2"] = (data["v"] + data["x"] / 3).to_numpy() + rng.normal(size=(2, 9000))
     data["y"] += data["x"] * data["v"] / 2
     surrogates = {"x": "w", "kind": "said", "v": ["v1", "v2"]}
     data.loc[1500:, list(surrogates)] = np.nan
-    res = errors_in_variables("y ~ kind + x * v + s(z)", data, surrogates=surrogates).fit(use_validation_response=False)
+    res = errors_in_variables("y ~ kind + x * v + s(z)", data, surrogates=surrogates).fit(
+        use_validation_response=False
+    )
     truth = np.array([1, 0, 1, 0.5, 0.5])
     assert (np.abs(res.params - truth) < 3.5 * res.bse).all() and res.bse.max() < 0.08
     assert (np.abs(res.params_naive - truth) > 3.5 * res.bse).sum() >= 3
@@ -88,15 +121,30 @@ def test_several_mismeasured_covariates_of_several_kinds():
 def test_internal_separate_and_array_samples_agree():
     formula, primary, checked = split("exact covariate", 90, 300)
     separate = build(formula, primary, checked).fit()
-    internal = build(formula, pd.concat([checked, primary]).sample(frac=1, random_state=0), None).fit()
-    known = {"true": checked["x"], "exog": checked["w"], "exog_smooth": checked["t"], "exog_exact": checked["v"], "endog": checked["y"]}
-    arrays = sem.ErrorsInVariables(primary["y"], primary["w"], primary["t"], exog_exact=primary["v"], validation=known).fit()
+    internal = build(
+        formula, pd.concat([checked, primary]).sample(frac=1, random_state=0), None
+    ).fit()
+    known = {
+        "true": checked["x"],
+        "exog": checked["w"],
+        "exog_smooth": checked["t"],
+        "exog_exact": checked["v"],
+        "endog": checked["y"],
+    }
+    arrays = sem.ErrorsInVariables(
+        primary["y"], primary["w"], primary["t"], exog_exact=primary["v"], validation=known
+    ).fit()
     for res in (internal, arrays):
         assert (res.nobs, res.nobs_validation) == (300, 90)
         assert_allclose(res.conf_int(), separate.conf_int(), rtol=1e-6)
-    assert_allclose(arrays.predict(primary["w"], primary["t"], exog_exact=primary["v"]), separate.fittedvalues)
+    assert_allclose(
+        arrays.predict(primary["w"], primary["t"], exog_exact=primary["v"]), separate.fittedvalues
+    )
     without = build(formula, primary, checked.drop(columns="y"))
-    assert_allclose(without.fit().params, build(formula, primary, checked).fit(use_validation_response=False).params)
+    assert_allclose(
+        without.fit().params,
+        build(formula, primary, checked).fit(use_validation_response=False).params,
+    )
     with pytest.raises(DataError, match="have no y"):
         without.fit(use_validation_response=True)
 
@@ -132,11 +180,19 @@ def test_rows_beyond_the_validation_range_are_counted():
     inside = [primary[c].between(checked[c].min(), checked[c].max()) for c in "wt"]
     assert res.n_outside == (~(inside[0] & inside[1])).sum()
     text = str(res.summary())
-    assert all(part in text for part in (str(res.n_outside), str(len(checked)), f"{res.params_naive['b']:.4f}"))
+    assert all(
+        part in text
+        for part in (str(res.n_outside), str(len(checked)), f"{res.params_naive['b']:.4f}")
+    )
 
 
 @pytest.mark.parametrize(
-    ("formula", "message"), [("y ~ v + s(x)", "outside s"), ("y ~ x + w + s(t)", "is a surrogate"), ("y ~ v + s(t)", "in the formula")]
+    ("formula", "message"),
+    [
+        ("y ~ v + s(x)", "outside s"),
+        ("y ~ x + w + s(t)", "is a surrogate"),
+        ("y ~ v + s(t)", "in the formula"),
+    ],
 )
 def test_misplaced_variables(formula, message):
     with pytest.raises(SpecificationError, match=message):

@@ -44,8 +44,16 @@ def test_parametric_reference_intervals(wage1, formula, name, limits):
 
 def test_racine_table(wage1):
     """Racine (2008), Nonparametric Econometrics: A Primer, table 5.1."""
-    bw = {"lwage": 2.050966, "female": 4.1943673, "married": 1.3531783, "educ": 3.1605552, "tenure": 0.7646561}
-    res = partially_linear(WAGE.replace(", bw=8", ""), wage1, bw=bw, kernel="gaussian", degree=0).fit()
+    bw = {
+        "lwage": 2.050966,
+        "female": 4.1943673,
+        "married": 1.3531783,
+        "educ": 3.1605552,
+        "tenure": 0.7646561,
+    }
+    res = partially_linear(
+        WAGE.replace(", bw=8", ""), wage1, bw=bw, kernel="gaussian", degree=0
+    ).fit()
     assert_allclose(res.params, [-0.2902499, 0.0372283, 0.0787951, 0.0166294], rtol=0, atol=1e-6)
     assert_allclose(res.bw[list(bw)], list(bw.values()))
 
@@ -90,11 +98,22 @@ def test_a_straight_line_gives_ols(smooth, cov_type):
     names = res.params.index
     for member in ("params", "bse", "tvalues", "pvalues"):
         assert_allclose(getattr(res, member), getattr(ols, member)[names], rtol=1e-8, atol=1e-12)
-    for member in ("df_model", "df_resid", "scale", "rsquared", "rsquared_adj", "aic", "bic", "fittedvalues"):
+    for member in (
+        "df_model",
+        "df_resid",
+        "scale",
+        "rsquared",
+        "rsquared_adj",
+        "aic",
+        "bic",
+        "fittedvalues",
+    ):
         assert_allclose(getattr(res, member), getattr(ols, member), rtol=1e-8)
     assert_allclose(res.conf_int(0.1), ols.conf_int(0.1).loc[names], rtol=1e-8)
     new = data.head(9)
-    assert_allclose(res.get_prediction(new).summary_frame(), ols.get_prediction(new).summary_frame(), rtol=1e-7)
+    assert_allclose(
+        res.get_prediction(new).summary_frame(), ols.get_prediction(new).summary_frame(), rtol=1e-7
+    )
     assert_allclose(*(r.f_test("x = 1, kind[T.b] = 0.9").pvalue for r in (res, ols)), rtol=1e-7)
     assert_allclose(*(r.t_test_pairwise("kind").result_frame["t"] for r in (res, ols)), rtol=1e-7)
     ours, theirs = (r.wald_test_terms(scalar=True).table for r in (res, ols))
@@ -107,7 +126,15 @@ def test_a_straight_line_gives_ols(smooth, cov_type):
 def test_other_influence_members_are_ols():
     data = frame(60)
     ours, theirs = (f("y ~ x + v", data).fit().get_influence() for f in (partially_linear, smf.ols))
-    for name in ("cov_ratio", "dfbeta", "ess_press", "influence", "resid_press", "resid_std", "hat_diag_factor"):
+    for name in (
+        "cov_ratio",
+        "dfbeta",
+        "ess_press",
+        "influence",
+        "resid_press",
+        "resid_std",
+        "hat_diag_factor",
+    ):
         assert_allclose(getattr(ours, name), getattr(theirs, name), rtol=1e-8)
     assert_allclose(ours.cooks_distance[0], theirs.cooks_distance[0])
     assert_allclose(ours.dffits[1], theirs.dffits[1])
@@ -146,7 +173,9 @@ def test_only_a_smooth():
     data = frame()
     res = partially_linear("y ~ s(z)", data).fit(method="el")
     assert res.params.empty and res.conf_int().shape == (0, 2)
-    assert_allclose(res.fittedvalues, sem.smoothing.LocalPolynomial(data["z"], res.bw).apply(data["y"]))
+    assert_allclose(
+        res.fittedvalues, sem.smoothing.LocalPolynomial(data["z"], res.bw).apply(data["y"])
+    )
     assert "s(z)" in str(res.summary())
     assert res.get_influence().summary_frame().notna().all(axis=None)
     assert (res.get_prediction(data.head()).se_mean > 0).all()
@@ -169,7 +198,9 @@ def test_the_callers_names_and_awkward_columns():
     def double(values):
         return 2 * values
 
-    res = partially_linear('y ~ Q("odd name") + s + C + double(outside) + C(year) + s(z, bw=width)', data).fit()
+    res = partially_linear(
+        'y ~ Q("odd name") + s + C + double(outside) + C(year) + s(z, bw=width)', data
+    ).fit()
     plain = partially_linear("y ~ x + v + z2 + I(2 * w) + C(year) + s(z)", frame(), bw=width).fit()
     assert_allclose(res.params, plain.params)
     assert_allclose(double(outside), 2 * data["w"])
@@ -177,7 +208,14 @@ def test_the_callers_names_and_awkward_columns():
 
 @pytest.mark.parametrize(
     "terms",
-    ["C(kind, Sum) * x", "0 + kind + kind:x", "bs(x, df=4) + center(v)", "C(kind, Treatment('b')):C(count)", "I(x > 0) * cr(v, df=3, constraints='center')", "C(kind, levels=['c', 'b', 'a'])"],
+    [
+        "C(kind, Sum) * x",
+        "0 + kind + kind:x",
+        "bs(x, df=4) + center(v)",
+        "C(kind, Treatment('b')):C(count)",
+        "I(x > 0) * cr(v, df=3, constraints='center')",
+        "C(kind, levels=['c', 'b', 'a'])",
+    ],
 )
 def test_columns_are_patsys(terms):
     import patsy
@@ -192,13 +230,22 @@ def test_columns_are_patsys(terms):
 
 def test_pandas_arrays_are_aligned_and_labelled():
     data = frame()
-    res = sem.PartiallyLinear(data["y"], data[["x", "v"]].iloc[::-1], data["z"].sample(frac=1, random_state=0)).fit()
-    pd.testing.assert_series_equal(res.params, partially_linear("y ~ x + v + s(z)", data).fit().params)
+    res = sem.PartiallyLinear(
+        data["y"], data[["x", "v"]].iloc[::-1], data["z"].sample(frac=1, random_state=0)
+    ).fit()
+    pd.testing.assert_series_equal(
+        res.params, partially_linear("y ~ x + v + s(z)", data).fit().params
+    )
     pd.testing.assert_series_equal(res.predict(data[["v", "x"]], data["z"]), res.fittedvalues)
 
 
 def test_average_derivative_recovers_a_slope():
     data = frame(3000)
-    row = partially_linear("I(y + 2 * z) ~ x + v + kind + s(z)", data).fit().average_derivative().iloc[0]
+    row = (
+        partially_linear("I(y + 2 * z) ~ x + v + kind + s(z)", data)
+        .fit()
+        .average_derivative()
+        .iloc[0]
+    )
     truth = 2 + (2 * np.pi * np.cos(2 * np.pi * data["z"])).mean()
     assert abs(row["estimate"] - truth) < 3 * row["se"] < 0.6

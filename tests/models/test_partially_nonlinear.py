@@ -5,7 +5,12 @@ from scipy import optimize
 
 import semimodels as sem
 from semimodels.design.expression import _FUNCTIONS, Expression
-from semimodels.exceptions import ConvergenceError, IdentificationError, IdentificationWarning, SpecificationError
+from semimodels.exceptions import (
+    ConvergenceError,
+    IdentificationError,
+    IdentificationWarning,
+    SpecificationError,
+)
 from semimodels.formula.api import partially_linear, partially_nonlinear
 from tests import literal
 from tests.data import frame
@@ -39,8 +44,14 @@ def test_equals_literal_profile_least_squares_and_el():
         return literal.el_statistic(slopes * resid(p)[:, None])
 
     res = partially_nonlinear(DECAY.format(1, 1), DATA).fit()
-    assert_allclose(res.params, optimize.least_squares(resid, [2, 0.5, 0.5], xtol=1e-14, ftol=1e-14).x, rtol=1e-6)
-    best = optimize.minimize(lambda p: statistic([p[0], 0.42, p[1]]), [2.3, 0.5], method="Nelder-Mead", tol=1e-8)
+    assert_allclose(
+        res.params,
+        optimize.least_squares(resid, [2, 0.5, 0.5], xtol=1e-14, ftol=1e-14).x,
+        rtol=1e-6,
+    )
+    best = optimize.minimize(
+        lambda p: statistic([p[0], 0.42, p[1]]), [2.3, 0.5], method="Nelder-Mead", tol=1e-8
+    )
     assert_allclose(res.el_test("b = 0.42").statistic, best.fun, rtol=1e-5)
 
 
@@ -48,8 +59,38 @@ def test_equals_literal_profile_least_squares_and_el():
 def test_nist_misra1a(start):
     """Certified values and data from NIST's Statistical Reference Datasets."""
     data = {
-        "x": [77.6, 114.9, 141.1, 190.8, 239.9, 289, 332.8, 378.4, 434.8, 477.3, 536.8, 593.1, 689.1, 760],
-        "y": [10.07, 14.73, 17.94, 23.93, 29.61, 35.18, 40.02, 44.82, 50.76, 55.05, 61.01, 66.4, 75.47, 81.78],
+        "x": [
+            77.6,
+            114.9,
+            141.1,
+            190.8,
+            239.9,
+            289,
+            332.8,
+            378.4,
+            434.8,
+            477.3,
+            536.8,
+            593.1,
+            689.1,
+            760,
+        ],
+        "y": [
+            10.07,
+            14.73,
+            17.94,
+            23.93,
+            29.61,
+            35.18,
+            40.02,
+            44.82,
+            50.76,
+            55.05,
+            61.01,
+            66.4,
+            75.47,
+            81.78,
+        ],
     }
     formula = "y ~ 0 + nl(b1 * (1 - exp(-b2 * x)), b1={}, b2={})".format(*start)
     res = partially_nonlinear(formula, data).fit(cov_type="nonrobust")
@@ -59,7 +100,9 @@ def test_nist_misra1a(start):
 
 @pytest.mark.parametrize("start", [(0, 0), (1, 800), (-5, -3), (1e6, 1e-6), (1, 20), (100, -40)])
 def test_poor_starts_end_in_the_right_answer(start):
-    good, poor = (partially_nonlinear(DECAY.format(*s), DATA).fit().params for s in ((2, 0.5), start))
+    good, poor = (
+        partially_nonlinear(DECAY.format(*s), DATA).fit().params for s in ((2, 0.5), start)
+    )
     assert_allclose(poor, good, rtol=1e-5)
 
 
@@ -85,7 +128,9 @@ def test_clear_errors(terms, error, message):
 
 @pytest.mark.parametrize("name", _FUNCTIONS)
 def test_derivatives_are_exact(name):
-    arguments = {2: "beta * x", 3: "beta * x, gamma", 4: "x > 0.5, beta * x, gamma"}[len(_FUNCTIONS[name])]
+    arguments = {2: "beta * x", 3: "beta * x, gamma", 4: "x > 0.5, beta * x, gamma"}[
+        len(_FUNCTIONS[name])
+    ]
     function = Expression(f"-np.{name}({arguments}) / gamma ** beta", ["beta", "gamma"], ["x"], {})
     x, at = np.linspace(0.1, 0.9, 7)[:, None], np.array([0.7, 0.4])
     numerical = optimize.approx_fprime(at, lambda p: function(p, x), 1e-7)
@@ -93,7 +138,9 @@ def test_derivatives_are_exact(name):
 
 
 def test_a_power_of_zero_has_a_derivative():
-    slopes = Expression("a * x ** b", ["a", "b"], ["x"], {}).linearise(np.array([1, 0.5]), np.zeros((1, 1)))[1]
+    slopes = Expression("a * x ** b", ["a", "b"], ["x"], {}).linearise(
+        np.array([1, 0.5]), np.zeros((1, 1))
+    )[1]
     assert (slopes == 0).all()
 
 
@@ -109,14 +156,18 @@ def test_a_callable_with_and_without_a_jacobian():
     for given in (None, jac):
         res = sem.PartiallyNonlinear(*arrays, func, {"a": 1, "b": 1}, given, **options).fit()
         assert_allclose(res.conf_int(method="el"), expected.conf_int(method="el"), rtol=1e-5)
-        assert_allclose(res.predict(*arrays[1:], exog_linear=DATA["v"]), expected.fittedvalues, atol=1e-6)
+        assert_allclose(
+            res.predict(*arrays[1:], exog_linear=DATA["v"]), expected.fittedvalues, atol=1e-6
+        )
     with pytest.raises(SpecificationError, match="not the derivative"):
         sem.PartiallyNonlinear(*arrays, func, [1, 1], lambda p, x: 2 * jac(p, x))
 
 
 def test_bounds():
     free = partially_nonlinear(DECAY.format(1, 0.1), DATA, bounds={"b": (0, None)}).fit()
-    assert_allclose(free.params, partially_nonlinear(DECAY.format(1, 1), DATA).fit().params, rtol=1e-5)
+    assert_allclose(
+        free.params, partially_nonlinear(DECAY.format(1, 1), DATA).fit().params, rtol=1e-5
+    )
     with pytest.warns(IdentificationWarning, match="b lies on its bound"):
         held = partially_nonlinear(DECAY.format(1, 0.1), DATA, bounds={"b": (0, 0.3)}).fit()
     peer = partially_linear("curved ~ np.exp(-0.3 * x) + v + s(z, bw=0.2)", DATA).fit()

@@ -37,7 +37,9 @@ def test_a_surface_is_within_a_small_part_of_an_error_of_the_literal_one(size):
 
 def test_additive_terms_equal_literal_backfitting():
     data = frame(400)
-    first, second = (literal.smoother_matrix(data[z].to_numpy(), h) for z, h in (("z", 0.15), ("z2", 0.4)))
+    first, second = (
+        literal.smoother_matrix(data[z].to_numpy(), h) for z, h in (("z", 0.15), ("z2", 0.4))
+    )
     second -= second.mean(axis=0)
     unit = np.eye(400)
     own = np.linalg.solve(unit - first @ second, first @ (unit - second))
@@ -58,7 +60,11 @@ def test_the_search_finds_the_exact_criterions_minimum(criterion, index):
         df = res.nobs - res.df_resid
         if criterion == "cv":
             return np.log(np.mean((res.resid / (1 - res.get_influence().hat_matrix_diag)) ** 2))
-        penalty = 2 * (df + 1) / (res.df_resid - 2) if criterion == "aicc" else -2 * np.log(res.df_resid / res.nobs)
+        penalty = (
+            2 * (df + 1) / (res.df_resid - 2)
+            if criterion == "aicc"
+            else -2 * np.log(res.df_resid / res.nobs)
+        )
         return np.log(res.ssr) + penalty
 
     formula = f"y ~ x + v + s({index})"

@@ -5,13 +5,14 @@ import argparse
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from tests.studies import local, mismeasured, regression  # noqa: F401  (they register cells)
+from tests import peers
+from tests.studies import accuracy, local, mismeasured, regression  # noqa: F401  (they register cells)
 from tests.studies.cells import CELLS, summarise
 from tests.tables import markdown
 
 
 def main():
-    groups = list(dict.fromkeys(group for group, _ in CELLS))
+    groups = list(dict.fromkeys(group for group, _ in CELLS)) + ["accuracy"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"among {', '.join(groups)}")
     parser.add_argument("--match", default="", help="only cells whose name contains this")
@@ -20,11 +21,16 @@ def main():
     parser.add_argument("--rng", type=int, default=0)
     args = parser.parse_args()
     for group in args.groups or groups:
-        rows = {}
+        if group == "accuracy" and not peers.has_package("mgcv"):
+            print("The accuracy table needs R with mgcv, which is absent.")
+            continue
+        rows = accuracy.table(args.reps, args.jobs, args.rng) if group == "accuracy" else {}
         for cell in (c for c in CELLS.values() if c.group == group and args.match in c.name):
             samples = cell.run(args.reps, args.jobs, args.rng)
             rows[cell.name] = {"samples": str(len(samples)), **summarise(samples)}
-        print(f"### {group}\n\n{markdown(pd.DataFrame.from_dict(rows, orient='index'))}\n", flush=True)
+        print(
+            f"### {group}\n\n{markdown(pd.DataFrame.from_dict(rows, orient='index'))}\n", flush=True
+        )
 
 
 if __name__ == "__main__":

@@ -31,7 +31,10 @@ def continuous(rng, n=1000, curves=slopes):
 def varying(rng, cls, draw, **settings):
     data = draw(rng, **settings)
     res = cls.from_formula("y ~ (x1 + x2) * s(w)", data).fit()
-    truth, grid = slopes(np.quantile(data["w"], [0.25, 0.5, 0.75])).ravel(), np.linspace(*np.quantile(data["w"], [0.02, 0.98]), 30)
+    truth, grid = (
+        slopes(np.quantile(data["w"], [0.25, 0.5, 0.75])).ravel(),
+        np.linspace(*np.quantile(data["w"], [0.02, 0.98]), 30),
+    )
     frame = res.smooth_frame("x1", grid, simultaneous=True)
     wald = inside(res.conf_int().iloc[3:], truth)
     out = {
@@ -47,10 +50,33 @@ def varying(rng, cls, draw, **settings):
 
 
 add("varying", "continuous", varying, cls=sem.VaryingCoefficient, draw=continuous)
-add("varying", "continuous, n = 150", varying, 500, cls=sem.VaryingCoefficient, draw=continuous, n=150)
+add(
+    "varying",
+    "continuous, n = 150",
+    varying,
+    500,
+    cls=sem.VaryingCoefficient,
+    draw=continuous,
+    n=150,
+)
 add("varying", "case-control", varying, cls=sem.DensityRatio, draw=case_control)
-add("varying", "case-control, index shifted", varying, cls=sem.DensityRatio, draw=case_control, shifted=True)
-add("varying", "case-control, 60 cases", varying, 500, cls=sem.DensityRatio, draw=case_control, share=0.06)
+add(
+    "varying",
+    "case-control, index shifted",
+    varying,
+    cls=sem.DensityRatio,
+    draw=case_control,
+    shifted=True,
+)
+add(
+    "varying",
+    "case-control, 60 cases",
+    varying,
+    500,
+    cls=sem.DensityRatio,
+    draw=case_control,
+    share=0.06,
+)
 
 
 def with_constant(rng, link):
@@ -63,7 +89,13 @@ def with_constant(rng, link):
     truth = np.array([0.8, 0.6]) * (3 if link == "exp" else 1)
     names = ["x2", "x1[w=0.5]"]
     wald, el = (inside(res.conf_int(cols=names, method=m), truth) for m in ("wald", "el"))
-    return {"error": res.params["x2"] - truth[0], "cover Wald": wald[0], "cover EL": el[0], "cover Wald, varying": wald[1], "cover EL, varying": el[1]}
+    return {
+        "error": res.params["x2"] - truth[0],
+        "cover Wald": wald[0],
+        "cover EL": el[0],
+        "cover Wald, varying": wald[1],
+        "cover EL, varying": el[1],
+    }
 
 
 for link in ("exp", "additive"):
@@ -79,7 +111,9 @@ def planted(rng, normal=False):
         data[["w", "x1", "x2"]] = rng.multivariate_normal(np.zeros(3), matrix, 1000) + shift
     w = data["w"].to_numpy()[PLANTED]
     gap = np.tile([[0.91], [0.54]], 5) if normal else slopes(w)
-    moved = gap / 2 + 5 * gap / np.linalg.norm(gap, axis=0) * (1 - 2 * data["y"].to_numpy()[PLANTED])
+    moved = gap / 2 + 5 * gap / np.linalg.norm(gap, axis=0) * (
+        1 - 2 * data["y"].to_numpy()[PLANTED]
+    )
     data.loc[PLANTED, ["x1", "x2"]] = (moved + normal * np.outer([0.3, 0.2], w)).T
     return data.set_axis(data.index + 1)
 

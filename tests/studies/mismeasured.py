@@ -49,13 +49,20 @@ def estimators(rng, design, n, rows, rivals=True):
     first, second = (model.fit(use_validation_response=used) for used in (False, True))
     out = {}
     if rivals:
-        gold = (sem.PartiallyNonlinear if name == "b" else sem.PartiallyLinear).from_formula(formula, data.iloc[n:])
-        out = {"error, naive": first.params_naive[name] - 1, "error, gold": gold.fit().params[name] - 1}
+        gold = (sem.PartiallyNonlinear if name == "b" else sem.PartiallyLinear).from_formula(
+            formula, data.iloc[n:]
+        )
+        out = {
+            "error, naive": first.params_naive[name] - 1,
+            "error, gold": gold.fit().params[name] - 1,
+        }
         if design in "ABC":
             recipe = {"first_stage": "kernel", "kernel": "biweight", "bw": 0.2 * rows**-0.2}
             try:
                 published = sem.ErrorsInVariables.from_formula(formula, primary, **common, **recipe)
-                out["error, published"] = published.fit(use_validation_response=False).params[name] - 1
+                out["error, published"] = (
+                    published.fit(use_validation_response=False).params[name] - 1
+                )
             except sem.exceptions.ConvergenceError:
                 pass
     out |= coefficient(first, name, 1, ", 1st") | coefficient(second, name, 1, ", 2nd")

@@ -29,7 +29,9 @@ def peak(z):
     return 3 * np.exp(-(((z - 0.5) / 0.04) ** 2))
 
 
-def standard(rng, n, errors="heteroskedastic", index="uniform", curve=wave, mean=None, noise=1.0, p=5):
+def standard(
+    rng, n, errors="heteroskedastic", index="uniform", curve=wave, mean=None, noise=1.0, p=5
+):
     """x_j = sin(pi j z) + noise, and y = the sum of the x_j + curve(z) + an error."""
     z = INDEXES[index](rng.random(n))
     x = np.sin(np.pi * np.arange(1, p + 1)[:, None] * z) + rng.normal(size=(p, n))
@@ -68,7 +70,9 @@ def nonlinear(rng, n, errors):
     t, x = rng.random(n), rng.uniform(0, 3, n)
     x += t / 2
     data = {"y": 3 * np.exp(-x) + wave(t) + 0.3 * ERRORS[errors](rng, x), "x": x, "t": t}
-    res = sem.PartiallyNonlinear.from_formula("y ~ nl(a * exp(-b * x), a=1, b=0.5) + s(t)", data).fit()
+    res = sem.PartiallyNonlinear.from_formula(
+        "y ~ nl(a * exp(-b * x), a=1, b=0.5) + s(t)", data
+    ).fit()
     return {**coefficient(res, "b", 1), **band(res, None, [0.1, 0.3, 0.5, 0.7, 0.9], wave)}
 
 
@@ -151,8 +155,13 @@ def weak(rng):
     x, e, w1, w2 = rng.normal(size=(4, 300))
     x = 0.4 * x + e + 0.05 * (w1 + w2)
     data = {"y": x + wave(z) + e, "x": x, "z": z, "w1": w1, "w2": w2}
-    res = sem.PartiallyLinear.from_formula("y ~ x + s(z)", data, instruments={"x": ["w1", "w2"]}).fit()
-    return {"cover Wald": inside(res.conf_int().iloc[0], 1), "cover robust EL": res.weak_iv_test(1).pvalue > 0.05}
+    res = sem.PartiallyLinear.from_formula(
+        "y ~ x + s(z)", data, instruments={"x": ["w1", "w2"]}
+    ).fit()
+    return {
+        "cover Wald": inside(res.conf_int().iloc[0], 1),
+        "cover robust EL": res.weak_iv_test(1).pvalue > 0.05,
+    }
 
 
 add("weak", "first-stage F near 2", weak)
