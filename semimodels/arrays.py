@@ -30,6 +30,13 @@ def times(rows: Array, matrix: Array) -> Array:
     return (matrix.T @ rows.T).T
 
 
+def transform(rows: Array, matrix: Array) -> Array:
+    """`rows @ matrix` for a square matrix, in place."""
+    for part in chunks(*rows.shape):
+        rows[part] = times(rows[part], matrix)
+    return rows
+
+
 def scale_rows(matrix: Matrix, factor: Array | None) -> Matrix:
     """Multiply each row of a vector, or of a dense or CSR matrix, by its factor."""
     if factor is None:

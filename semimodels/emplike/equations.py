@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from semimodels.arrays import Array, chunks, scale_rows, side_by_side, take
+from semimodels.arrays import Array, chunks, scale_rows, side_by_side, take, times
 from semimodels.emplike.dual import Dual, probabilities, solve_dual
 from semimodels.linalg import gram, weighted_grams
 
@@ -79,6 +79,10 @@ class Equations:
         """The gradient of one copy of each row's term in F, (n, r + p)."""
         values, gradients, *_ = self.expand(theta)
         return scale_rows(side_by_side([values, gradients(lam)]), 1 / (1 + values @ lam))
+
+    def project_scores(self, theta: Array, lam: Array, matrix: Array) -> Array:
+        """`scores` times a matrix."""
+        return times(self.scores(theta, lam), matrix)
 
     def derivatives(self, theta: Array, lam: Array) -> tuple[float, Array, Array]:
         """F, its gradient and its Hessian."""
@@ -214,6 +218,13 @@ class LinearEquations(Equations):
         return LinearEquations(
             self.exog[rows], self.endog[rows], take(self.instruments, rows), counts
         )
+
+    def project_scores(self, theta: Array, lam: Array, matrix: Array) -> Array:
+        out = np.empty((matrix.shape[1], self.rows)).T
+        for part in chunks(self.rows, self.size):  # the scores in full would be twice the data
+            own = LinearEquations(self.exog[part], self.endog[part], take(self.instruments, part))
+            out[part] = times(own.scores(theta, lam), matrix)
+        return out
 
     def system(self, points: Array, hessian: bool = True) -> System:
         r, count = self.size, len(points)

@@ -183,19 +183,17 @@ class RatioFit(Fit):
 
     @cached_property
     def deletion(self) -> Deletion:
-        linear, chance = self._linearise(self.fits), np.clip(self.chance, 1e-12, 1 - 1e-12)
+        chance = np.clip(self.chance, 1e-12, 1 - 1e-12)
+        resid = (self.design.endog - chance) / np.sqrt(chance * (1 - chance))
+        return Deletion(self.leverage, resid, None)
+
+    def dfbeta(self) -> Array:
+        linear = self._linearise(self.fits)
         sample = linear.scores.samples[0]
         assert sample.span is not None
         own, rest = np.split(linear.bread.T, [sample.span.size])
-        dfbeta = scale_rows(
-            sample.span.combine(own) + times(sample.design, rest), 1 / (1 - self.leverage)
-        )
-        return Deletion(
-            self.leverage,
-            (self.design.endog - chance) / np.sqrt(chance * (1 - chance)),
-            dfbeta,
-            None,
-        )
+        effects = sample.span.combine(own) + times(sample.design, rest)
+        return scale_rows(effects, 1 / (1 - self.leverage))
 
     @property
     def blocks(self) -> list[Array]:

@@ -115,13 +115,16 @@ class MismeasuredFit(RegressionFit):
             else self._effects(self.solution.columns)
         )
 
+    @property
+    def _first_leverage(self) -> Array:
+        """The two regressions' leverages overlap, and their sum can pass one; this stays below."""
+        total = per_copy(self.corrected.leverage, self.samples.validation.design.counts)
+        return 1 - 1 / (1 + 1.3 * total)
+
     def _first_sample(self, effects: Array) -> Sample:
         counts, first = self.samples.validation.design.counts, len(self.design.endog)
-        # The two regressions' leverages overlap, and their sum can pass one; this stays below it.
-        leverage = 1 - 1 / (1 + 1.3 * per_copy(self.corrected.leverage, counts))
-        return Sample(
-            per_copy(effects, counts), np.ones(len(effects)), leverage, counts, first=first
-        )
+        ones = np.ones(len(effects))
+        return Sample(per_copy(effects, counts), ones, self._first_leverage, counts, first=first)
 
     def scores(self, span: Span | None = None) -> Scores:
         base, first = super().scores(span), len(self.design.endog)
@@ -148,21 +151,21 @@ class MismeasuredFit(RegressionFit):
         )
 
     def _first_steps(self) -> Array:
-        sample = self._first_sample(self._first)
-        assert sample.leverage is not None
-        return scale_rows(sample.design, 1 / (1 - sample.leverage))
+        return scale_rows(self._first_sample(self._first).design, 1 / (1 - self._first_leverage))
 
     @cached_property
     def deletion(self) -> Deletion:
         """Of the primary rows, then the validation rows."""
-        joint, first, extra = self.joint.deletion, len(self.design.endog), len(self._first)
-        dfbeta = np.zeros((self.rows, len(self.params)))
-        dfbeta[: len(joint.dfbeta)] = joint.dfbeta
-        dfbeta[first:] += self._first_steps() @ self.solution.basis.T
-        hat = np.append(joint.hat[:first], self._first_sample(self._first).leverage)  # type: ignore[arg-type]
-        return Deletion(
-            hat, np.append(joint.resid[:first], np.full(extra, np.nan)), dfbeta, self.scale
-        )
+        joint, first = self.joint.deletion, len(self.design.endog)
+        hat = np.append(joint.hat[:first], self._first_leverage)
+        resid = np.append(joint.resid[:first], np.full(len(self._first), np.nan))
+        return Deletion(hat, resid, self.joint.scale)
+
+    def dfbeta(self) -> Array:
+        joint, out = self.joint.dfbeta(), np.zeros((self.rows, len(self.params)))
+        out[: len(joint)] = joint
+        out[len(self.design.endog) :] += self._first_steps() @ self.solution.basis.T
+        return out
 
     def moments(self, block: int) -> Moments:
         joint, first, size = self.joint, len(self.design.endog), len(self.joint.design.endog)
@@ -180,7 +183,7 @@ class MismeasuredFit(RegressionFit):
             self.params,
             self.solution.basis,
             np.concatenate([np.arange(size), np.arange(first, self.rows)]),
-            lambda: np.append(joint.deletion.hat, sample.leverage),  # type: ignore[arg-type]
+            lambda: np.append(joint.deletion.hat, self._first_leverage),
             lambda: np.concatenate([joint.deletion_steps(), self._first_steps()]),
         )
 

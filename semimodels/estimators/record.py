@@ -40,11 +40,10 @@ class Curves(Protocol):
 
 @dataclass(frozen=True)
 class Deletion:
-    """What leaving out one copy of each row does, with no refit."""
+    """What the deletion measures need, for one copy of each row."""
 
     hat: Array  # (n,) the diagonal of the whole hat matrix
     resid: Array  # (n,) residuals of equal variance under the model
-    dfbeta: Array  # (n, P) params minus params without the row
     scale: float | None  # their variance; None if it is known to be one
 
 
@@ -103,6 +102,10 @@ class Fit:
 
     @cached_property
     def deletion(self) -> Deletion:
+        raise NotImplementedError
+
+    def dfbeta(self) -> Array:
+        """params less params without one copy of each row, as a new (rows, P) array."""
         raise NotImplementedError
 
     @property

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.linalg import null_space
 
-from semimodels.arrays import Array, scale_rows, side_by_side, take, times
+from semimodels.arrays import Array, scale_rows, side_by_side, take, times, transform
 from semimodels.design.record import Design
 from semimodels.emplike.equations import LinearEquations
 from semimodels.estimators.curves import LinearCurves
@@ -139,14 +139,18 @@ class RegressionFit(Fit):
     @cached_property
     def _changes(self) -> tuple[Array, Array]:
         """The hat diagonal, and theta's derivative in the weight of one copy of each row."""
-        solution, counts = self.solution, self.design.counts
-        weighted = scale_rows(side_by_side([solution.columns, solution.resid]), self.family.weights)
-        smoothed = self.smoother.transpose(weighted)
-        loads = np.subtract(weighted[:, :-1], smoothed[:, :-1], out=weighted[:, :-1])
-        hat = self.smoother.diagonal + np.einsum("ij,ij->i", loads, solution.slopes)
+        solution, counts, weights = self.solution, self.design.counts, self.family.weights
+        # A smoother of its own and a few columns at a time, to keep the memory down.
+        smoother = self.family.smoother(self.selection.bws, len(self.leverage))
+        loads = scale_rows(side_by_side([solution.columns, solution.resid]), weights)
+        step = max(4_000_000 // len(loads), 1)
+        for start in range(0, loads.shape[1], step):
+            loads[:, start : start + step] -= smoother.transpose(loads[:, start : start + step])
+        loads, smoothed = loads[:, :-1], scale_rows(solution.resid, weights) - loads[:, -1]
+        hat = smoother.diagonal + np.einsum("ij,ij->i", loads, solution.slopes)
         # A row acts directly, and through the smooths of the response and of the regressors.
-        loads *= solution.resid[:, None]
-        loads -= scale_rows(solution.columns, smoothed[:, -1])
+        for load, column in zip(loads.T, solution.columns.T):
+            load[:] = load * solution.resid - column * smoothed
         return per_copy(hat, counts), per_copy(loads, counts)
 
     def deletion_steps(self) -> Array:
@@ -155,12 +159,11 @@ class RegressionFit(Fit):
 
     @cached_property
     def deletion(self) -> Deletion:
-        return self._deletion()
-
-    def _deletion(self) -> Deletion:
         resid = scale_rows(self.solution.resid, root_weights(self.design))
-        dfbeta = times(self.deletion_steps(), self.solution.basis.T)
-        return Deletion(self._changes[0], resid, dfbeta, self.scale)
+        return Deletion(self._changes[0], resid, self.scale)
+
+    def dfbeta(self) -> Array:
+        return transform(self.deletion_steps(), self.solution.basis.T)
 
     def moments(self, block: int) -> Moments:
         solution, root = self.solution, root_weights(self.design)

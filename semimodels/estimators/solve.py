@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from semimodels.arrays import Array, chunks, scale_rows, times
+from semimodels.arrays import Array, scale_rows, times, transform
 from semimodels.design.identify import explain
 from semimodels.exceptions import IdentificationError
 from semimodels.linalg import first_dependent, triangle
@@ -54,8 +54,7 @@ def whiten(
                 )
             raise IdentificationError(explain(names, *found))
         inverse = np.linalg.inv(factor)
-        for part in chunks(*columns.shape):
-            columns[part] = times(columns[part], inverse)
+        transform(columns, inverse)
         basis, floors = basis @ inverse, None
         if (np.abs(factor.diagonal()) > 1e-3 * np.linalg.norm(factor, axis=0)).all():
             break  # otherwise once more, to make them orthogonal to the last digit

@@ -11,7 +11,6 @@ from semimodels.emplike.equations import LinearEquations
 from semimodels.estimators.curves import unbiased
 from semimodels.estimators.local import Points, influence_grid, whitened, window
 from semimodels.estimators.profile import solve_linear
-from semimodels.estimators.record import Deletion
 from semimodels.estimators.regression import RegressionFit, regression_fields
 from semimodels.inference.moments import Moments
 from semimodels.inference.scores import Linearisation
@@ -109,8 +108,7 @@ class VaryingFit(RegressionFit):
         assert points is not None
         return self._local(points)
 
-    def _deletion(self) -> Deletion:
-        base = super()._deletion()
+    def dfbeta(self) -> Array:
         bread = self._linearise(False).bread[:, self.curves.plain.span.size :]
         dfbeta = times(self.deletion_steps(), bread.T)
         for block, part in zip(self.blocks, self._local(self.points.values)):
@@ -118,7 +116,7 @@ class VaryingFit(RegressionFit):
             factor = part.equations.endog / np.maximum(1 - part.leverage(), 1e-9)
             for j, row in zip(block, part.basis):
                 dfbeta[part.rows, j] += factor * (part.root @ row)
-        return replace(base, dfbeta=dfbeta)
+        return dfbeta
 
     def refit(self, design: Design) -> "VaryingFit":
         return fit_varying(design, self.term, self.points, self.corrected)

@@ -19,10 +19,11 @@ def _squares(rows: Array) -> Array:
     return np.einsum("ij,ij->i", rows, rows)
 
 
-def weight_derivatives(part: Moments) -> Array:
-    """The derivative of theta in each row's weight, (n, k)."""
+def weight_derivatives(part: Moments, matrix: Array | None = None) -> Array:
+    """The derivative of theta in each row's weight, (n, k), times any `matrix`."""
     peak, r = part.peak, part.equations.size
-    return times(part.equations.scores(peak.theta, peak.point[:r]), -peak.response)
+    response = -peak.response if matrix is None else -peak.response @ matrix
+    return part.equations.project_scores(peak.theta, peak.point[:r], response)
 
 
 def displacement(part: Moments, theta: Array) -> float:
@@ -78,10 +79,11 @@ class LocalInfluence:
 
     def _factor(self, part: Moments) -> tuple[Array | slice, Array]:
         units, codes = self._own(part)
-        rows = weight_derivatives(part)
+        white = whitener(part.peak.covariance) * np.sqrt(2 / len(self.parts))
+        rows = weight_derivatives(part, white)
         if codes is not None:
             rows = group_sums(rows, codes, None if self.units is None else part.equations.counts)
-        return units, times(rows, whitener(part.peak.covariance) * np.sqrt(2 / len(self.parts)))
+        return units, rows
 
     @cached_property
     def _diagonals(self) -> tuple[Array, Array]:
@@ -117,7 +119,8 @@ class LocalInfluence:
         out = np.zeros(self.count)
         for part in self.parts:
             units, steps = self.steps(part)
-            found = _squares(times(steps, whitener(part.peak.covariance)))
+            white, pieces = whitener(part.peak.covariance), chunks(*steps.shape)
+            found = np.concatenate([_squares(times(steps[piece], white)) for piece in pieces])
             large = np.flatnonzero(
                 (found > _NEGLIGIBLE * (self.units is None)) & (len(self.parts) == 1)
             )

@@ -19,6 +19,7 @@ from semimodels.parallel import run_each
 from semimodels.results import graphics
 
 MAX_REFITS = 10_000
+_COLUMNS = ("cooks_d", "standard_resid", "hat_diag", "dffits_internal", "student_resid", "dffits")
 
 
 def _refit(fit: Fit, parts: list[Moments], rows: Array) -> Array:
@@ -68,25 +69,23 @@ class Influence:
     def _deletion(self) -> Deletion:
         return self._fit.deletion
 
-    @cached_property
-    def _measures(self) -> dict[str, Array]:
-        found, df = self._deletion, self._fit.df_resid
+    def _measure(self, name: str) -> Array:
+        """One of `_COLUMNS`, or "slack" or "sigma2". None is kept, since each is quick."""
+        found, df, scale = self._deletion, self._fit.df_resid, self._deletion.scale or 1.0
+        if name == "hat_diag":
+            return found.hat.copy()
         slack = np.where(found.hat < 1 - 1e-9, 1 - found.hat, np.nan)
-        scale = without = np.full(len(slack), found.scale or 1.0)
-        if found.scale is not None and df > 1:
-            without = np.maximum(scale * df - found.resid**2 / slack, 1e-12 * scale) / (df - 1)
-        internal, external = (found.resid / np.sqrt(s * slack) for s in (scale, without))
-        factor = np.maximum(found.hat, 0) / slack
-        return {
-            "cooks_d": internal**2 * factor / self._fit.rank,
-            "standard_resid": internal,
-            "hat_diag": found.hat,
-            "dffits_internal": internal * np.sqrt(factor),
-            "student_resid": external,
-            "dffits": external * np.sqrt(factor),
-            "sigma2": without,
-            "slack": slack,
-        }
+        if name == "slack":
+            return slack
+        variance = np.full(len(slack), scale)
+        if name in ("sigma2", "student_resid", "dffits") and found.scale is not None and df > 1:
+            variance = np.maximum(scale * df - found.resid**2 / slack, 1e-12 * scale) / (df - 1)
+        if name == "sigma2":
+            return variance
+        out = found.resid / np.sqrt(variance * slack)
+        if not name.endswith("resid"):
+            out *= np.sqrt(np.maximum(found.hat, 0) / slack)
+        return out**2 / self._fit.rank if name == "cooks_d" else out
 
     @property
     def hat_matrix_diag(self) -> Any:
@@ -95,11 +94,11 @@ class Influence:
 
     @property
     def hat_diag_factor(self) -> Any:
-        return self._label(self._deletion.hat / self._measures["slack"])
+        return self._label(self._deletion.hat / self._measure("slack"))
 
     @property
     def resid_press(self) -> Any:
-        return self._label(self._deletion.resid / self._measures["slack"])
+        return self._label(self._deletion.resid / self._measure("slack"))
 
     @property
     def ess_press(self) -> float:
@@ -112,7 +111,7 @@ class Influence:
 
     @property
     def resid_var(self) -> Any:
-        return self._label((self._deletion.scale or 1.0) * self._measures["slack"])
+        return self._label((self._deletion.scale or 1.0) * self._measure("slack"))
 
     @property
     def resid_std(self) -> Any:
@@ -120,35 +119,33 @@ class Influence:
 
     @property
     def resid_studentized_internal(self) -> Any:
-        return self._label(self._measures["standard_resid"])
+        return self._label(self._measure("standard_resid"))
 
     resid_studentized = resid_studentized_internal
 
     @property
     def resid_studentized_external(self) -> Any:
-        return self._label(self._measures["student_resid"])
+        return self._label(self._measure("student_resid"))
 
     @property
     def sigma2_not_obsi(self) -> Any:
-        return self._label(self._measures["sigma2"])
+        return self._label(self._measure("sigma2"))
 
     @property
     def cov_ratio(self) -> Any:
-        ratio = self._measures["sigma2"] / (self._deletion.scale or 1.0)
-        return self._label(ratio**self._fit.rank / self._measures["slack"])
+        ratio = self._measure("sigma2") / (self._deletion.scale or 1.0)
+        return self._label(ratio**self._fit.rank / self._measure("slack"))
 
     @property
     def cooks_distance(self) -> tuple[Any, Any]:
         """Cook's distances, and their upper tail probabilities under F."""
-        values = self._measures["cooks_d"]
+        values = self._measure("cooks_d")
         return self._label(values), self._label(
             special.fdtrc(self._fit.rank, self._fit.df_resid, values)
         )
 
     def _with_threshold(self, name: str) -> tuple[Any, float]:
-        return self._label(self._measures[name]), 2 * np.sqrt(
-            self._fit.rank / self._fit.design.nobs
-        )
+        return self._label(self._measure(name)), 2 * np.sqrt(self._fit.rank / self._fit.design.nobs)
 
     @property
     def dffits(self) -> tuple[Any, float]:
@@ -162,12 +159,14 @@ class Influence:
     @property
     def dfbeta(self) -> Any:
         """The parameters, less what they would be without each row."""
-        return self._label(self._deletion.dfbeta)
+        return self._label(self._fit.dfbeta())
 
     def _dfbetas(self) -> Array:
         errors = Covariance("nonrobust").errors(self._fit.linearisation)
-        ratio = np.sqrt((self._deletion.scale or 1.0) / self._measures["sigma2"])
-        return scale_rows(self._deletion.dfbeta / errors, ratio)
+        ratio = np.sqrt((self._deletion.scale or 1.0) / self._measure("sigma2"))
+        out = self._fit.dfbeta()
+        out /= errors
+        return np.multiply(out, ratio[:, None], out=out)
 
     @property
     def dfbetas(self) -> Any:
@@ -196,18 +195,16 @@ class Influence:
 
     def summary_frame(self) -> pd.DataFrame:
         """`OLSInfluence`'s columns, then `el_displacement` and `curvature`."""
-        columns = {
-            f"dfb_{name}": values for name, values in zip(self._fit.names, self._dfbetas().T)
-        }
-        columns |= dict(list(self._measures.items())[:6])
-        if self._fit.names:
-            columns |= {
+        names, local = self._fit.names, {}
+        if names:
+            local = {
                 "el_displacement": self._local.displacement,
                 "curvature": self._local.curvature,
             }
-        return pd.DataFrame(
-            {name: values[self._own] for name, values in columns.items()}, self._index
-        )
+        columns = {f"dfb_{name}": values for name, values in zip(names, self._dfbetas().T)}
+        columns |= {name: self._measure(name) for name in _COLUMNS}
+        columns |= {name: values.copy() for name, values in local.items()}
+        return pd.DataFrame({k: v[self._own] for k, v in columns.items()}, self._index, copy=False)
 
     def _exact(self, sets: list[Array], index: pd.Index, n_jobs: int | None) -> pd.DataFrame:
         if len(sets) > MAX_REFITS:
@@ -249,9 +246,10 @@ class Influence:
             order = np.argsort(codes, kind="stable")
             out = self._exact(np.split(order, np.bincount(codes).cumsum()[:-1]), labels[0], n_jobs)
         else:
-            dfbeta = group_sums(found.dfbeta, codes, counts)
             if fit.influence_points(self._at) is None:
                 dfbeta = local.steps(self._parts[0])[1] @ self._parts[0].basis.T
+            else:
+                dfbeta = group_sums(fit.dfbeta(), codes, counts)
             out = pd.DataFrame(dfbeta, labels[0], fit.names).assign(
                 el_displacement=local.displacement
             )
@@ -288,6 +286,6 @@ class Influence:
     def plot_influence(self, *, labels: int = 5, ax: Any = None) -> Any:
         """Plot residuals against leverage, sized by Cook's distance, and return the figure."""
         hat, resid, distance = (
-            self._measures[name][self._own] for name in ("hat_diag", "student_resid", "cooks_d")
+            self._measure(name)[self._own] for name in ("hat_diag", "student_resid", "cooks_d")
         )
         return graphics.leverage_plot(hat, resid, distance, self._index, labels, ax)

@@ -5,8 +5,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from semimodels.arrays import Array, scale_rows
-from semimodels.linalg import gram, solve_many
+from semimodels.arrays import Array, scale_rows, side_by_side, times
+from semimodels.linalg import gram, solve_many, whitener
 from semimodels.smoothing.additive import KnotSystem
 from semimodels.smoothing.binned import BinnedSmoother
 from semimodels.smoothing.family import Bandwidths, Family
@@ -41,7 +41,7 @@ class Criterion:
         self.total = gram(self.columns, weights) - sums.T @ system.minor_effects(sums)
         self.sums = system.reduce(sums)
         self.nobs = family.nobs - system.absorbed
-        # Sampling weights and dependence make each degree of freedom fit more of the noise.
+        # Unequal variances and dependence make each degree of freedom fit more of the noise.
         self.inflation = 1.0
         self.excess: Array | None = None
         self._least, self._most = (
@@ -67,12 +67,23 @@ class Criterion:
             scores = scores / counts
         if self.name == "unit":
             variance = 1.0
-        elif weights is not None:
-            self.inflation = scale_rows(scores, counts) @ scores / weights.sum() / variance
+        else:  # the mean of weighted squared residuals where the leverage lies, over their mean
+            leverage = scale_rows(self._spread(), weights)
+            self.inflation = leverage @ (scores * resid) / leverage.sum() / variance
         if dependence is not None:
             self.excess = (
                 system.reduce(system.reduce(dependence(system.span, scores, counts)).T) / variance
             )
+
+    def _spread(self) -> Array:
+        """Each row's leverage among the varying regressors, per unit of weight."""
+        varying = [term.by for term in self.family.terms if term.by is not None]
+        if not varying:
+            return np.ones(len(self.columns))
+        by, weights = side_by_side(varying), self.family.weights
+        by -= np.average(by, axis=0, weights=weights)
+        by = times(by, whitener(gram(by, weights)))
+        return 1 + np.einsum("ij,ij->i", by, by) * (len(by) if weights is None else weights.sum())
 
     def _maps(self, bws: Bandwidths, skip: int | None) -> dict[int, Array]:
         each = enumerate(zip(self.lattices, bws))

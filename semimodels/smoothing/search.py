@@ -97,6 +97,30 @@ class Search:
         candidates = np.concatenate([centre + near for centre in centres])
         self._best(term, scorer, candidates[np.argsort(candidates.sum(axis=1))], known)
 
+    def steady(self, scorer: Callable[[int, Bandwidths], Scorer], nobs: float) -> None:
+        """Draw a lone bandwidth towards the Akaike-weighted mean of its logarithm.
+
+        The exact minimum of so flat a criterion is noisy. The pull is added to the path, and is
+        never worth more than two degrees of freedom.
+        """
+        if len(self.terms) > 1 or len(self.ticks[0]) > 1:
+            return
+        path = np.concatenate(self.path)
+        ticks = np.round(np.log(self.widest[0] / path[:, 0]) / np.log(_TICK)).astype(int)
+        known = {tick.tobytes(): score for tick, score in zip(ticks, path[:, 1])}
+        order, every = np.argsort(ticks), np.arange(self.deepest[0][0] + 1)
+        if not np.isfinite(best := path[:, 1].min()):
+            return
+        excess = np.interp(every, ticks[order], np.minimum(nobs * (path[order, 1] - best), 1e3))
+        # Bandwidths beyond half the range all give nearly one straight line, so count for little.
+        weights = np.exp(-excess / 5) * np.where(every < 28, 0.15, 1)
+        centre = weights @ every / weights.sum()
+        self._best(0, scorer(0, self.bws), np.array([[round(centre)]]), known)
+        path = np.concatenate(self.path)
+        ticks = np.log(self.widest[0] / path[:, 0]) / np.log(_TICK)
+        path[:, 1] += np.minimum(0.5 * np.square(ticks - centre), 4) / nobs
+        self.path, self.ticks[0] = [path], np.round(ticks[[path[:, 1].argmin()]]).astype(int)
+
     def run(self, scorer: Callable[[int, Bandwidths], Scorer]) -> None:
         self.path = []
         for sweep in range(4):
@@ -159,13 +183,16 @@ def select(
         return search.selection(name)
 
     name = "gcv" if name == "cv" else name  # leaving out one row ignores dependence
+    uneven = family.weights is not family.counts or any(
+        term.by is not None for term in family.terms
+    )
     for zoom in (3, 9, 0):
         search, criterion = (
             Search(family.terms, system),
             Criterion(family, system, columns, "unit" if working and name == "aicc" else name),
         )
         search.run(criterion.scorer)
-        if dependence is not None or (family.weights is not family.counts and not working):
+        if dependence is not None or (uneven and not working):
             for _ in range(3):
                 before = np.concatenate(search.bws)
                 # A generous pilot, since a tight one fits the very dependence that is sought.
@@ -176,6 +203,8 @@ def select(
         if not zoom or not search.at_floor or (finer := family.search_system(zoom)) is system:
             break
         system = finer
+    if name == "aicc":
+        search.steady(criterion.scorer, criterion.nobs)
     return search.selection(name)
 
 

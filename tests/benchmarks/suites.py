@@ -212,6 +212,9 @@ def _whole_process(job, rows):
 
     def work(_):
         res = case.fit(frame)
+        if job == "measures":
+            influence = res.get_influence()
+            res.conf_int(method="el"), influence.cooks_distance, influence.curvature
         if job == "everything":
             res.conf_int(method="el"), res.get_influence().summary_frame()
 
@@ -222,8 +225,8 @@ def memory(sizes, wanted):
     """Time, and the peak memory of a whole process that also holds the data."""
     jobs = {
         "partially linear fit, 1,000,000 rows": ("fit", 10**6),
-        "fit, EL intervals and influence, 1,000,000 rows": ("everything", 10**6),
-        "fit, EL intervals and influence, 10,000,000 rows": ("everything", 10**7),
+        "fit, EL intervals, Cook's distance and curvature, 10,000,000 rows": ("measures", 10**7),
+        "fit, EL intervals and the whole influence table, 10,000,000 rows": ("everything", 10**7),
         "errors in variables, (60, 600)": ("validation", 600),
         "errors in variables, (5,000, 1,000,000)": ("validation", 10**6),
     }

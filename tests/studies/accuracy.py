@@ -19,6 +19,10 @@ VARYING = f"""{{ b <- gam(y ~ s(w) + s(w, by = x1) + s(w, by = x2), data = d, fa
     predict(b, data.frame(w = g, x1 = 1, x2 = 1), type = "terms")[, 2:3] }}"""
 
 
+def _bent(w):
+    return np.array([regression.wave(w), np.cos(5 * w)])
+
+
 def _linear(data):
     res = sem.PartiallyLinear.from_formula(regression.FIVE, data).fit()
     return np.append(res.params, _curves(res))
@@ -60,6 +64,11 @@ def table(reps, n_jobs, rng):
         partial(_varying, sem.DensityRatio),
         VARYING.replace("FAMILY", "binomial"),
         curve,
+    )
+    designs["varying, continuous, both curves bent"] = (
+        partial(local.continuous, curves=_bent),
+        *designs["varying, continuous"][1:3],
+        {"curves": (slice(None), _bent(GRID).ravel())},
     )
     for name, (draw, estimate, code, parts) in designs.items():
         samples = [draw(rng) for _ in range(reps or 300)]
