@@ -10,40 +10,57 @@ from semimodels.emplike import newton
 from semimodels.emplike.equations import Equations
 from semimodels.emplike.newton import Peak
 from semimodels.emplike.profile import is_remote, restrict
+from semimodels.exceptions import ConvergenceError
 
+_MOST_FAILURES = 2
 _FARTHEST = 2.0**14  # Wald half-widths; a limit beyond this is infinite
 
 
 def _bracket(equations: Equations, peak: Peak, rows: Array, guess: float, cutoff: float) -> float:
     centre = rows @ peak.theta
 
+    ceiling, failures = 1e3 * cutoff, 0.0
+
     @cache
-    def excess(distance: float) -> float:
+    def excess(distance: float, thorough: bool) -> float:
+        nonlocal failures
+        if failures > _MOST_FAILURES:
+            raise ConvergenceError
         goals = centre.copy()
         goals[0] += distance
-        dual = restrict(equations, peak, rows, goals).dual
+        statistic = restrict(equations, peak, rows, goals, thorough).dual.statistic - peak.statistic
         # A failed solve counts as too far; the check at the end catches it if that was wrong.
-        return (
-            float(
-                np.nan_to_num(min(dual.statistic - peak.statistic, 1e3 * cutoff), nan=1e3 * cutoff)
-            )
-            - cutoff
-        )
+        failures += np.isnan(statistic) + 0.4 * (statistic > ceiling)
+        return float(np.fmin(max(statistic, 0), ceiling)) - cutoff
 
-    inner, outer = 0.0, guess
-    while abs(excess(outer)) > 1e-6 * cutoff and excess(outer) < 0:
-        inner, outer = outer, outer * (1.3 if outer < 2 * guess else 2)
-        if outer > _FARTHEST * guess:
-            return np.inf
-    if abs(excess(outer)) > 1e-6 * cutoff:
-        outer = optimize.brentq(
-            lambda t: np.log1p(excess(t) / (1 + cutoff)) if t else -np.log1p(cutoff),
+    def cross(outer: float, thorough: bool) -> float:
+        inner = 0.0
+        while excess(outer, thorough) < -1e-6 * cutoff:
+            inner, outer = outer, outer * (1.3 if outer < 2 * guess else 3)
+            if outer > _FARTHEST * guess:
+                return np.inf
+        if excess(outer, thorough) < 1e-6 * cutoff:
+            return outer
+        return optimize.brentq(
+            lambda t: np.log1p(excess(t, thorough) / (1 + cutoff)) if t else -np.log1p(cutoff),
             inner,
             outer,
-            xtol=1e-10 * guess,
+            xtol=1e-8 * guess,
+            maxiter=12 if thorough else 18,
             disp=False,
         )
-    return outer if abs(excess(outer)) < 1e-4 * cutoff else np.nan
+
+    try:
+        found = guess
+        for thorough in (False, True):  # the second round is for when a rival minimum turns up
+            found = cross(found, thorough)
+            if np.isinf(found) or abs(excess(found, True)) < 1e-4 * cutoff:
+                return found
+            if excess(found, True) > 0:
+                break
+        return np.nan
+    except ConvergenceError:
+        return np.nan
 
 
 def distances(equations: Equations, peak: Peak, rows: Array, cutoffs: Array) -> Array:

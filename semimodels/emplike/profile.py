@@ -26,12 +26,12 @@ class Solution:
 
 
 @np.errstate(all="ignore")
-def descend(equations: Equations, theta: Array, free: Array, iterations: int = 80) -> Solution:
+def descend(equations: Equations, theta: Array, free: Array, budget: int = 120) -> Solution:
     """Lower the statistic along the columns of `free`, solving the dual at every step."""
     r, dual = equations.size, equations.dual(theta)
     if dual.status is not Status.CONVERGED or not free.shape[1]:
         return Solution(theta, dual)
-    for _ in range(iterations):
+    while budget > 0:
         _, gradients, hessians = equations.system(np.concatenate([dual.multiplier, theta])[None])
         assert hessians is not None
         if not np.isfinite(hessians).all():
@@ -47,7 +47,7 @@ def descend(equations: Equations, theta: Array, free: Array, iterations: int = 8
         if decrement < 1e-11 * (1 + abs(dual.statistic)):
             return Solution(theta, dual)
         for length in 0.4 ** np.arange(14):
-            moved = theta + length * free @ step
+            moved, budget = theta + length * free @ step, budget - 1
             trial = equations.dual(moved, dual.multiplier + length * white @ coupling @ step)
             if trial.statistic < dual.statistic - 1e-4 * length * decrement:
                 theta, dual = moved, trial
@@ -86,18 +86,18 @@ def find_peak(equations: Equations, start: Array) -> Peak:
 def _follow(equations: Equations, peak: Peak, move: Array, free: Array) -> Solution:
     """Walk from the peak to peak + `move`, staying inside the hull."""
     theta, done, stride, found = peak.theta, 0.0, 0.5, None
-    direction = move
+    direction, failures = move, 0
     for _ in range(40):
         stride = min(stride, 1 - done)
-        found = descend(equations, theta + stride * direction, free, 25)
+        found = descend(equations, theta + stride * direction, free, 40)
         if found.converged:
             direction = (found.theta - theta) / stride
             theta, done, stride = found.theta, done + stride, 1.5 * stride
             if done > 1 - 1e-12:
                 return found
         else:
-            stride /= 3
-            if stride < 1e-3 * done or stride < 1e-9:
+            stride, failures = stride / 3, failures + (found.dual.status is Status.NOT_CONVERGED)
+            if stride < 1e-3 * done or stride < 1e-9 or failures > 2:
                 return found
     return Solution(theta, Dual.failure(equations.size, Status.NOT_CONVERGED))
 
@@ -107,8 +107,11 @@ def is_remote(equations: Equations, statistic: Array | float) -> Array:
     return ~(np.asarray(statistic) < equations.nobs / 10)
 
 
-def restrict(equations: Equations, peak: Peak, rows: Array, goals: Array) -> Solution:
-    """Minimise the statistic subject to `rows` (q, p) times theta = `goals`."""
+def restrict(equations: Equations, peak: Peak, rows: Array, goals: Array, thorough: bool = True) -> Solution:
+    """Minimise the statistic subject to `rows` (q, p) times theta = `goals`.
+
+    Unless `thorough`, the first local minimum will do.
+    """
     r, (q, p) = equations.size, rows.shape
     scale = peak.scale[r:]
     if q == p:
@@ -119,7 +122,7 @@ def restrict(equations: Equations, peak: Peak, rows: Array, goals: Array) -> Sol
     if np.isfinite(statistics[0]):
         dual = Dual(statistics[0] + peak.statistic, points[0, :r], Status.CONVERGED)
         found.append(Solution(points[0, r:], dual))
-        if not is_remote(equations, statistics[0]):
+        if not thorough or not is_remote(equations, statistics[0]):
             return found[0]
 
     free = scale[:, None] * np.linalg.svd(rows * scale)[2][q:].T
@@ -131,11 +134,11 @@ def restrict(equations: Equations, peak: Peak, rows: Array, goals: Array) -> Sol
     moves = [move for move in moves if np.allclose(rows @ move, gap, rtol=1e-7, atol=0)] or moves[
         1:
     ]
-    small = equations.rows < 2000  # rival minima matter little in a large sample, and cost much
+    small = thorough and equations.rows < 2000  # rival minima matter little in a large sample, and cost much
     for move in moves:
         if small or not any(solution.converged for solution in found):
             found.append(descend(equations, peak.theta + move, free))
-    if equations.rows < 100 or not any(solution.converged for solution in found):
+    if (small and equations.rows < 100) or not any(solution.converged for solution in found):
         found.append(_follow(equations, peak, moves[0], free))
     solved = [solution for solution in found if solution.converged]
     return min(solved, key=lambda solution: solution.dual.statistic) if solved else found[-1]

@@ -77,6 +77,11 @@ class Fit:
         """How many rows the variance of a curve is in effect estimated from."""
         return self.design.nobs
 
+    @cached_property
+    def kurtosis(self) -> float:
+        """Of the errors. The higher it is, the noisier an estimated variance."""
+        return 3.0
+
     @property
     def rows(self) -> int:
         """The number of rows that have labels: the design's, then any second sample's."""

@@ -100,6 +100,12 @@ class RegressionFit(Fit):
     def scale(self) -> float:
         return self.ssr / self.df_resid
 
+    @cached_property
+    def kurtosis(self) -> float:
+        squares = np.square(scale_rows(self.solution.resid, self.design.weights))
+        first, second = (np.average(s, weights=self.design.counts) for s in (squares, squares**2))
+        return max(float(second / (first**2 + 1e-300)), 3.0)
+
     @property
     def bread(self) -> Array:
         """The map from the sum of the scores to the coefficients' errors."""

@@ -85,8 +85,13 @@ class SemiparametricResults(PredictionResults):
         """What the user is warned of at fit time, and again in the summary."""
         return list(self._fit.warnings)
 
+    @property
+    def params_corrected(self) -> Any:
+        """The centre of tests and intervals: `params`, less any estimated smoothing bias."""
+        return self._vector(self._centre.copy())
+
     def _extra_columns(self) -> dict[str, Any]:
-        return {}
+        return {"corrected": self.params_corrected} if (self._centre != self._fit.params).any() else {}
 
     @cached_property
     def _description(self) -> tuple[Facts, list[pd.DataFrame], list[str], dict[str, Any]]:
@@ -133,13 +138,10 @@ class SemiparametricResults(PredictionResults):
                 f"Bandwidths: {', '.join(f'{bw:.4g}' for bw in self.bw)}, for the index and "
                 "then the variables given one."
             )
-        if (self._centre != fit.params).any():
-            notes.append(
-                "Tests and intervals for varying coefficients allow for smoothing bias, so "
-                "they are not centred on coef."
-            )
+        if "corrected" in (extra := self._extra_columns()):
+            notes.append("Errors, tests and intervals are for the estimate corrected for smoothing bias.")
         notes += [f"Warning: {text}" for text in self._warnings()]
-        return facts, [table] * bool(smooths), notes, self._extra_columns()
+        return facts, [table] * bool(smooths), notes, extra
 
     def _report(
         self, yname: str | None, xname: Any, title: str | None, alpha: float, names: tuple[str, str]

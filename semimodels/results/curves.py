@@ -13,6 +13,7 @@ from scipy import special
 from semimodels.arrays import Array
 from semimodels.design.table import Table
 from semimodels.design.values import Axis
+from semimodels.estimators.curves import is_flat
 from semimodels.estimators.predictor import interpolation
 from semimodels.exceptions import (
     DataError,
@@ -112,9 +113,11 @@ class CurveResults(EmpiricalResults):
         overlap = self._fit.curves.overlap(term, covariance) / self.nobs
         window = spec.columns / (max(self.df_smooth, 1) / self._fit.informative + overlap)
         inflation = 1 / np.sqrt(max(1 - 1.25 * overlap, 0.3))
-        pointwise = -special.stdtrit(min(self._df, 3 * window) if overlap else self._df, alpha / 2)
         # A varying coefficient's scores are products of two variables, with heavier tails.
-        tails = window if spec.by is None else 4 + window / 4
+        tails = 3 + 2 * window / (self._fit.kurtosis - 1) / (1 if spec.by is None else 3.5)
+        plain = spec.by is not None or is_flat(spec.index, self._fit.selection.bws[term])
+        df = self._df if plain and not overlap else min(self._df, 3 * tails)
+        pointwise = -special.stdtrit(df, alpha / 2)
         out, critical = [], np.full(spec.columns, pointwise)
         for part in np.array_split(points, -(-len(points) // MAX_BAND_POINTS)):
             estimate, linear = self._fit.curves.at(term, part, deriv)

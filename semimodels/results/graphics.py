@@ -40,6 +40,15 @@ def _axes(count: int, ax: Any) -> tuple[Any, list[Any]]:
     return figure, axes
 
 
+def _log_ticks(axis: Any) -> None:
+    from matplotlib import ticker
+
+    decades = np.ptp(np.log10(axis.get_view_interval()))
+    steps = range(1, 10) if decades < 0.7 else (1, 2, 5) if decades < 3 else (1,)
+    axis.set_major_locator(ticker.LogLocator(subs=steps))
+    axis.set(major_formatter="{x:g}", minor_formatter=ticker.NullFormatter())
+
+
 def _band(ax: Any, frame: pd.DataFrame, reference: float | None) -> None:
     ax.fill_between(frame.index, frame["ci_lower"], frame["ci_upper"], color=_INK, alpha=0.18, lw=0)
     ax.plot(frame.index, frame["estimate"], color=_INK, lw=1.8)
@@ -82,15 +91,8 @@ def _curve(ax: Any, panel: Panel) -> None:
         if high > low:
             ax.set_ylim(np.exp(limits) if panel.log else limits)
     if panel.log:
-        from matplotlib import ticker
-
         ax.set_yscale("log")
-        decades = np.ptp(np.log10(ax.get_ylim()))
-        ax.yaxis.set(
-            major_locator=ticker.LogLocator(subs=(1, 2, 5) if decades < 3 else (1,)),
-            major_formatter="{x:g}",
-            minor_formatter=ticker.NullFormatter(),
-        )
+        _log_ticks(ax.yaxis)
 
 
 def _surface(ax: Any, panel: Panel) -> None:
@@ -116,7 +118,7 @@ def sensitivity(frames: Mapping[str, pd.DataFrame], chosen: float, ax: Any) -> A
         _band(each, frame, None)
         each.axvline(chosen, color=_FLAG, lw=1, ls="--", label="bandwidth used")
         each.set(xscale="log", xlabel="bandwidth", ylabel=_text(name))
-        each.xaxis.set_major_formatter("{x:g}")
+        _log_ticks(each.xaxis)
     axes[0].legend(frameon=False)
     return figure
 
@@ -160,10 +162,15 @@ def _shown(size: Array, labels: int) -> tuple[Array, Array]:
 
 
 def _annotate(ax: Any, x: Array, y: Array, names: pd.Index) -> None:
+    """Label points, raising a label until it is clear of the earlier ones."""
+    placed: list[Array] = []
+    size = np.ptp([ax.get_xlim(), ax.get_ylim()], axis=1)
     for name, *point in zip(names, x, y):
-        ax.annotate(
-            _text(name), point, xytext=(4, 3), textcoords="offset points", fontsize=8, color=_FLAG
-        )
+        at, lifts = point / size, 0
+        while any((np.abs(at - other) < [0.06, 0.035]).all() for other in placed):
+            at, lifts = at + [0, 0.036], lifts + 1
+        placed.append(at)
+        ax.annotate(_text(name), point, xytext=(4, 3 + 9 * lifts), textcoords="offset points", fontsize=8, color=_FLAG)
 
 
 def index_plot(

@@ -190,5 +190,6 @@ class Family:
 
     def smoother(self, bws: Bandwidths, rows: int) -> Smoother:
         if self.exact:
+            self._systems = {}  # the search's bins are as large as the data
             return self.local(bws)
         return self.binned(bws) if self.terms or self.absorb else NoSmoother(rows)

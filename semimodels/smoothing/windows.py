@@ -57,7 +57,7 @@ class Windows:
         if by is not None:
             demands.append((repeated(z, counts), 2 * (degree + 1) * (by.shape[1] + 1)))
             if (
-                len(demands[0][0]) < len(z) <= 50_000
+                len(demands[0][0]) < (len(z) if counts is None else counts.sum()) <= 50_000
             ):  # copies of a row support no more than it does
                 pairs = np.unique(z + 1j * (by @ np.sqrt(np.arange(2, 2 + by.shape[1]))))
                 demands.append((pairs.real, (degree + 2) * (by.shape[1] + 1)))

@@ -99,7 +99,7 @@ def with_constant(rng, link):
 
 
 for link in ("exp", "additive"):
-    add("links", f"{link}, with a constant coefficient", with_constant, 300, link=link)
+    add("links", f"{link}, with a constant coefficient", with_constant, 200, link=link)
 
 
 def planted(rng, normal=False):
