@@ -107,7 +107,9 @@ def is_remote(equations: Equations, statistic: Array | float) -> Array:
     return ~(np.asarray(statistic) < equations.nobs / 10)
 
 
-def restrict(equations: Equations, peak: Peak, rows: Array, goals: Array, thorough: bool = True) -> Solution:
+def restrict(
+    equations: Equations, peak: Peak, rows: Array, goals: Array, thorough: bool = True
+) -> Solution:
     """Minimise the statistic subject to `rows` (q, p) times theta = `goals`.
 
     Unless `thorough`, the first local minimum will do.
@@ -134,7 +136,9 @@ def restrict(equations: Equations, peak: Peak, rows: Array, goals: Array, thorou
     moves = [move for move in moves if np.allclose(rows @ move, gap, rtol=1e-7, atol=0)] or moves[
         1:
     ]
-    small = thorough and equations.rows < 2000  # rival minima matter little in a large sample, and cost much
+    small = (
+        thorough and equations.rows < 2000
+    )  # rival minima matter little in a large sample, and cost much
     for move in moves:
         if small or not any(solution.converged for solution in found):
             found.append(descend(equations, peak.theta + move, free))

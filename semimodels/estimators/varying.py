@@ -114,7 +114,9 @@ class VaryingFit(RegressionFit):
         dfbeta = times(self.deletion_steps(), rest)
         if not self.family.lone:  # a row also acts through the other terms, so no window will do
             factor = scale_rows(self.solution.resid, self.design.weights)
-            return dfbeta + scale_rows(span.combine(own), factor / np.maximum(1 - self.deletion.hat, 1e-9))
+            return dfbeta + scale_rows(
+                span.combine(own), factor / np.maximum(1 - self.deletion.hat, 1e-9)
+            )
         for block, part in zip(self.blocks, self._local(self.points.values)):
             assert part.root is not None and isinstance(part.equations, LinearEquations)
             factor = part.equations.endog / np.maximum(1 - part.leverage(), 1e-9)

@@ -91,7 +91,9 @@ class SemiparametricResults(PredictionResults):
         return self._vector(self._centre.copy())
 
     def _extra_columns(self) -> dict[str, Any]:
-        return {"corrected": self.params_corrected} if (self._centre != self._fit.params).any() else {}
+        return (
+            {"corrected": self.params_corrected} if (self._centre != self._fit.params).any() else {}
+        )
 
     @cached_property
     def _description(self) -> tuple[Facts, list[pd.DataFrame], list[str], dict[str, Any]]:
@@ -139,7 +141,9 @@ class SemiparametricResults(PredictionResults):
                 "then the variables given one."
             )
         if "corrected" in (extra := self._extra_columns()):
-            notes.append("Errors, tests and intervals are for the estimate corrected for smoothing bias.")
+            notes.append(
+                "Errors, tests and intervals are for the estimate corrected for smoothing bias."
+            )
         notes += [f"Warning: {text}" for text in self._warnings()]
         return facts, [table] * bool(smooths), notes, extra
 

@@ -170,7 +170,14 @@ def _annotate(ax: Any, x: Array, y: Array, names: pd.Index) -> None:
         while any((np.abs(at - other) < [0.06, 0.035]).all() for other in placed):
             at, lifts = at + [0, 0.036], lifts + 1
         placed.append(at)
-        ax.annotate(_text(name), point, xytext=(4, 3 + 9 * lifts), textcoords="offset points", fontsize=8, color=_FLAG)
+        ax.annotate(
+            _text(name),
+            point,
+            xytext=(4, 3 + 9 * lifts),
+            textcoords="offset points",
+            fontsize=8,
+            color=_FLAG,
+        )
 
 
 def index_plot(

@@ -1,0 +1,10 @@
+project = "semimodels"
+extensions = ["myst_parser", "sphinx.ext.autodoc", "numpydoc"]
+html_theme = "furo"
+html_title = project
+html_show_copyright = False
+exclude_patterns = ["_build"]
+myst_heading_anchors = 3
+autodoc_typehints = "none"
+autodoc_member_order = "bysource"
+numpydoc_show_class_members = False
