@@ -19,7 +19,7 @@ AWKWARD = int(os.environ.get("AWKWARD_SAMPLES", 150))
 
 
 def works_or_explains(work):
-    """`work` gives finite numbers, or flags any NaN with one of our warnings, or raises our error."""
+    """`work` gives numbers, or flags any NaN with our warning, or raises our error."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         try:

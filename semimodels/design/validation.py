@@ -149,6 +149,9 @@ class Pairing:
             chosen = data.select(options.subset)
             known = complete_rows([(name, data[name]) for name in surrogates], chosen, "ignore")
             if not known.any() or (known == chosen).all():
+                for name in surrogates if known.any() else ():
+                    if is_factor(column := plain(data[name], known)):
+                        factor_levels(column, name)  # names any text that stands for missing
                 raise DataError(
                     f"{', '.join(surrogates)} must be present in some rows and missing in the "
                     "others, unless the validation rows are passed as validation="

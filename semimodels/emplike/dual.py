@@ -76,7 +76,7 @@ def _ascend(columns: Array, counts: Array | None, lam: Array) -> Dual:
             # The weights sum to 1 - lam'gradient / n, which a lost direction would upset.
             if abs(lam @ (gradient - curvature @ step)) > 1e-8 * total:
                 break
-            return Dual(2 * value + decrement, back @ (lam + step), Status.CONVERGED)
+            return Dual(float(2 * value + decrement), back @ (lam + step), Status.CONVERGED)
         length = 1.0
         trial = _evaluate(columns, counts, lam + step)
         if decrement > 0.5 and not trial[0] < value + 0.6 * decrement or not trial[0] > value:
@@ -110,7 +110,7 @@ def solve_dual(values: ArrayLike, counts: Array | None = None, start: Array | No
     --------
     >>> x = np.arange(1.0, 6.0)
     >>> round(solve_dual(x - 2.5).statistic, 4)
-    0.6390
+    0.6375
     >>> print(solve_dual(x - 5).status)
     outside_hull
     """

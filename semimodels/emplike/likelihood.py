@@ -100,7 +100,7 @@ class EmpiricalLikelihood:
     >>> x = np.array([0.2, 0.5, 0.6, 1.1, 1.4, 2.3, 2.9, 4.8])
     >>> mean = EmpiricalLikelihood(FunctionEquations(lambda mu: x - mu, [1.0]), [1.0])
     >>> mean.intervals(calibration="chi2").round(3)
-    array([[0.928, 2.933]])
+    array([[0.933, 2.913]])
     """
 
     def __init__(

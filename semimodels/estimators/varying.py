@@ -108,15 +108,19 @@ class VaryingFit(RegressionFit):
         assert points is not None
         return self._local(points)
 
+    def _level_changes(self) -> Array:
+        """Each row's effect on the intercept curve through the terms that must average zero."""
+        design, weights = self.design, self.family.weights
+        values = [curve(t.index)[:, 0] for curve, t in zip(self.curves.fitted, design.smooths)]
+        centred = self.term or design.absorb
+        moved = -values[self.term] - self.solution.resid if centred else sum(values[1:])
+        return scale_rows(moved, design.weights) / (design.nobs if weights is None else weights.sum())
+
     def dfbeta(self) -> Array:
-        span = self.curves.plain.span
-        own, rest = np.split(self._linearise(False).bread.T, [span.size])
-        dfbeta = times(self.deletion_steps(), rest)
-        if not self.family.lone:  # a row also acts through the other terms, so no window will do
-            factor = scale_rows(self.solution.resid, self.design.weights)
-            return dfbeta + scale_rows(
-                span.combine(own), factor / np.maximum(1 - self.deletion.hat, 1e-9)
-            )
+        bread = self._linearise(False).bread[:, self.curves.plain.span.size :]
+        dfbeta, size = times(self.deletion_steps(), bread.T), len(self.design.names)
+        if not self.family.lone:
+            dfbeta[:, size : size + len(self.points.values)] += self._level_changes()[:, None]
         for block, part in zip(self.blocks, self._local(self.points.values)):
             assert part.root is not None and isinstance(part.equations, LinearEquations)
             factor = part.equations.endog / np.maximum(1 - part.leverage(), 1e-9)
