@@ -114,6 +114,7 @@ class Corrected:
     misfit: Array  # (n, p) each validation row's effect on the regression of D on whitened U
     bread: Array  # (p, p)
     leverage: Array  # (n,) in the first stage and that regression together
+    errors: Array  # (n,) D, weighted to have one variance
 
 
 def correct(
@@ -167,5 +168,9 @@ def correct(
     moved = replace(joint, params=solution.coefficients, solution=solution)
     moved.__dict__["smoother"] = joint.smoother
     return Corrected(
-        moved, misfit @ white @ white.T, solution.basis @ np.linalg.inv(jacobian), leverage
+        moved,
+        misfit @ white @ white.T,
+        solution.basis @ np.linalg.inv(jacobian),
+        leverage,
+        errors * np.sqrt(weights),
     )

@@ -158,8 +158,10 @@ class MismeasuredFit(RegressionFit):
         """Of the primary rows, then the validation rows."""
         joint, first = self.joint.deletion, len(self.design.endog)
         hat = np.append(joint.hat[:first], self._first_leverage)
-        resid = np.append(joint.resid[:first], np.full(len(self._first), np.nan))
-        return Deletion(hat, resid, self.joint.scale)
+        # A validation row's residual is the first stage's, put on the primary rows' scale.
+        errors, scale = self.corrected.errors, self.joint.scale
+        own = errors * np.sqrt(scale / (np.mean(errors**2 / (1 - hat[first:])) + 1e-300))
+        return Deletion(hat, np.append(joint.resid[:first], own), scale)
 
     def dfbeta(self) -> Array:
         joint, out = self.joint.dfbeta(), np.zeros((self.rows, len(self.params)))
@@ -302,7 +304,9 @@ def fit_mismeasured(
             d.nobs if d.total_weights is None else d.total_weights.sum() for d in (design, known)
         ]
         misfit = scale_rows(own @ joint.solution.basis, scale_rows(errors, known.total_weights))
-        found = Corrected(joint, misfit * mass[0] / mass[1], joint.solution.basis, 0 * errors)
+        found = Corrected(
+            joint, misfit * mass[0] / mass[1], joint.solution.basis, 0 * errors, errors
+        )
         if empty := np.mean(stage.weights(samples.primary).sum(axis=1) == 0):
             remarks += (
                 f"The kernel first stage reaches no validation row from {empty:.1%} of the "

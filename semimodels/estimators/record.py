@@ -73,6 +73,11 @@ class Fit:
         return self.df_resid
 
     @property
+    def has_constant(self) -> bool:
+        """Whether the model can fit a constant, by any of its terms."""
+        return True
+
+    @property
     def informative(self) -> float:
         """How many rows the variance of a curve is in effect estimated from."""
         return self.design.nobs

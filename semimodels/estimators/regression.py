@@ -51,6 +51,11 @@ def _lone_rows(
     ]
 
 
+def _exact_fit(design: Design, solution: Solution) -> list[str]:
+    exact = np.linalg.norm(solution.resid) < 1e-13 * np.linalg.norm(design.endog)
+    return ["The fit is exact, so its errors and tests reflect only rounding."] * bool(exact)
+
+
 def regression_fields(
     design: Design, family: Family, selection: Selection, smoother: Smoother, solution: Solution
 ) -> dict[str, Any]:
@@ -77,7 +82,7 @@ def regression_fields(
         "rank": rank,
         "solution": solution,
         "leverage": leverage,
-        "warnings": tuple(_lone_rows(names, solution, design, own)),
+        "warnings": (*_lone_rows(names, solution, design, own), *_exact_fit(design, solution)),
     }
 
 
@@ -99,6 +104,15 @@ class RegressionFit(Fit):
     @property
     def scale(self) -> float:
         return self.ssr / self.df_resid
+
+    @property
+    def has_constant(self) -> bool:
+        design, weights = self.design, self.family.weights
+        if design.smooths or design.absorb or "Intercept" in design.names:
+            return True
+        slopes, ones = self.solution.slopes, np.ones(len(design.endog))
+        sums = scale_rows(ones, weights) @ slopes
+        return bool(np.allclose(slopes @ np.linalg.solve(gram(slopes, weights), sums), 1, 0, 1e-7))
 
     @cached_property
     def kurtosis(self) -> float:

@@ -114,7 +114,9 @@ class VaryingFit(RegressionFit):
         values = [curve(t.index)[:, 0] for curve, t in zip(self.curves.fitted, design.smooths)]
         centred = self.term or design.absorb
         moved = -values[self.term] - self.solution.resid if centred else sum(values[1:])
-        return scale_rows(moved, design.weights) / (design.nobs if weights is None else weights.sum())
+        return scale_rows(moved, design.weights) / (
+            design.nobs if weights is None else weights.sum()
+        )
 
     def dfbeta(self) -> Array:
         bread = self._linearise(False).bread[:, self.curves.plain.span.size :]

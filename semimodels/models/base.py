@@ -157,20 +157,16 @@ class SemiparametricModel(Model):
 
     def _attach(self, data: Dataset, names: Sequence[str] | None = None) -> None:
         design, self._data = data.design, data
-        constant = "Intercept" in design.names or (
-            not design.smooths
-            and any(c[0] == c[-1] and np.ptp(c) == 0 for c in design.exog.T if len(c))
-        )
         Model.__init__(self, design.endog, design.exog, hasconst=False)
-        self.k_constant, self.nobs = int(constant), design.nobs
+        self.k_constant, self.nobs = int("Intercept" in design.names), design.nobs
         self.data.ynames = data.endog_name
         self.data.xnames = list(design.coefficient_names if names is None else names)
 
     def _forget(self, bare: Dataset) -> None:
         """Keep only what `predict` needs."""
-        constant, nobs = self.k_constant, self.nobs
+        nobs = self.nobs
         self._attach(bare, self.exog_names)
-        self.k_constant, self.nobs = constant, nobs
+        self.nobs = nobs
 
     def _new_table(self, arrays: dict[str, Any]) -> tuple[Any, bool]:
         """The table of new rows, and whether they came with labels."""

@@ -64,7 +64,7 @@ class CoreResults(LikelihoodModelResults):
         self.method, self._use_t = settings.method, settings.use_t
         self.params = self._vector(fit.params.copy())
         self.nobs, self.df_resid, self.df_smooth = fit.design.nobs, fit.df_resid, fit.df_smooth
-        self.k_constant = int(bool(fit.design.smooths or fit.design.absorb or model.k_constant))
+        self.k_constant = int(fit.has_constant)
         self.df_model = fit.rank - self.k_constant
         self.df_resid_inference = settings.covariance.df(fit.df_inference)
         self.converged = True  # a fit that does not converge raises

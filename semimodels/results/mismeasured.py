@@ -68,6 +68,7 @@ class MismeasuredResults(RegressionResults):
         """Influence measures for the rows of the "primary" or of the "validation" sample.
 
         A validation row acts through the first stage, and through its response if that is used.
+        Its leverage and residual are the first stage's.
         """
         check_choice("sample", sample, ("primary", "validation"))
         if sample == "primary":

@@ -71,7 +71,7 @@ def parse_bandwidth(bw: Any, dimensions: int) -> tuple[tuple[float, ...] | None,
         raise SpecificationError(
             f"bw must be {count}, one of {', '.join(map(repr, CRITERIA))}, or None; got {bw!r}"
         )
-    return tuple(map(float, values)), CRITERIA[0]
+    return tuple(min(float(v), 1e100) for v in values), CRITERIA[0]
 
 
 def as_columns(values: ArrayLike, name: str, rows: int | None = None) -> Array:

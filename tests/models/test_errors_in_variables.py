@@ -159,6 +159,7 @@ def test_prediction_uses_the_true_value_when_it_is_there():
 
 def test_validation_rows_influence_agrees_with_refits():
     influence = build(*split("exact covariate", 100, 400)).fit().get_influence(sample="validation")
+    assert influence.summary_frame().notna().all(axis=None)
     exact = influence.exact_deletion(range(40))
     assert np.corrcoef(influence.dfbeta["x"][:40], exact["x"])[0, 1] > 0.95
     assert_allclose(influence.dfbeta["x"][:40].std(), exact["x"].std(), rtol=0.2)

@@ -249,3 +249,14 @@ def test_average_derivative_recovers_a_slope():
     )
     truth = 2 + (2 * np.pi * np.cos(2 * np.pi * data["z"])).mean()
     assert abs(row["estimate"] - truth) < 3 * row["se"] < 0.6
+
+
+@pytest.mark.parametrize("terms", ["0 + kind + x", "0 + x"])
+def test_r_squared_is_centred_only_if_a_constant_can_be_fitted(terms):
+    ours, theirs = (f(f"y ~ {terms}", frame()).fit() for f in (partially_linear, smf.ols))
+    assert_allclose([ours.rsquared, ours.df_model], [theirs.rsquared, theirs.df_model])
+
+
+def test_an_exact_fit_is_flagged():
+    with pytest.warns(IdentificationWarning, match="exact"):
+        partially_linear("I(2 * x + z) ~ x + s(z, bw=np.inf)", frame()).fit()
