@@ -103,6 +103,12 @@ class RatioFit(Fit):
     leverage: Array  # (n,)
 
     @property
+    def df_inference(self) -> float:
+        """A bias-corrected value's variance rests on the rarer group's rows in one window."""
+        local = max(0.7 * self.informative * self.design.nobs**-0.2, 5)
+        return min(self.df_resid, local) if self.corrected else self.df_resid
+
+    @property
     def informative(self) -> float:
         cases = scale_rows(self.design.endog, self.design.counts).sum()
         return float(2 * min(cases, self.design.nobs - cases))

@@ -11,7 +11,7 @@ from semimodels.emplike.equations import LinearEquations
 from semimodels.estimators.curves import unbiased
 from semimodels.estimators.local import Points, influence_grid, whitened, window
 from semimodels.estimators.profile import solve_linear
-from semimodels.estimators.regression import RegressionFit, regression_fields
+from semimodels.estimators.regression import RegressionFit, per_copy, regression_fields
 from semimodels.inference.moments import Moments
 from semimodels.inference.scores import Linearisation
 from semimodels.smoothing.criterion import Dependence
@@ -108,27 +108,40 @@ class VaryingFit(RegressionFit):
         assert points is not None
         return self._local(points)
 
-    def _level_changes(self) -> Array:
-        """Each row's effect on the intercept curve through the terms that must average zero."""
-        design, weights = self.design, self.family.weights
+    def _through_others(self, kernels: Array) -> Array:
+        """Each row's effect, by way of the other terms, on the values that `kernels` (n, P) give."""
+        design, plain, size = self.design, self.curves.plain, len(self.design.names)
+        sums = plain.span.bases[self.term].cross(kernels)
+        own = plain.span.combine(plain.curve_map(self.term).T @ sums)
+        others = per_copy(plain.transpose(kernels) - scale_rows(own, plain.weights), design.counts)
+        out = scale_rows(others, -self.solution.resid / np.maximum(1 - self.deletion.hat, 1e-9))
+        # A term that averages zero over the rows also shifts when one of them goes.
         values = [curve(t.index)[:, 0] for curve, t in zip(self.curves.fitted, design.smooths)]
-        centred = self.term or design.absorb
-        moved = -values[self.term] - self.solution.resid if centred else sum(values[1:])
-        return scale_rows(moved, design.weights) / (
-            design.nobs if weights is None else weights.sum()
+        moved = -values[self.term] if self.term or design.absorb else sum(values[1:])
+        total = design.nobs if plain.weights is None else plain.weights.sum()
+        out[:, size : size + len(self.points.values)] += (
+            scale_rows(moved, design.weights)[:, None] / total
         )
+        return out
 
     def dfbeta(self) -> Array:
         bread = self._linearise(False).bread[:, self.curves.plain.span.size :]
-        dfbeta, size = times(self.deletion_steps(), bread.T), len(self.design.names)
-        if not self.family.lone:
-            dfbeta[:, size : size + len(self.points.values)] += self._level_changes()[:, None]
-        for block, part in zip(self.blocks, self._local(self.points.values)):
+        dfbeta, parts = times(self.deletion_steps(), bread.T), self._local(self.points.values)
+        kernels = None if self.family.lone else np.zeros(dfbeta.shape)
+        for block, part in zip(self.blocks, parts):
             assert part.root is not None and isinstance(part.equations, LinearEquations)
             factor = part.equations.endog / np.maximum(1 - part.leverage(), 1e-9)
             for j, row in zip(block, part.basis):
                 dfbeta[part.rows, j] += factor * (part.root @ row)
-        return dfbeta
+                if kernels is not None:
+                    kernels[part.rows, j] = self._kernel(part) * (part.root @ row)
+        return dfbeta if kernels is None else dfbeta + self._through_others(kernels)
+
+    @staticmethod
+    def _kernel(part: Moments) -> Array:
+        """The root of each row's weight in a window, times its frequency."""
+        assert part.root is not None
+        return scale_rows(part.root @ np.linalg.pinv(part.basis)[:, 0], part.equations.counts)
 
     def refit(self, design: Design) -> "VaryingFit":
         return fit_varying(design, self.term, self.points, self.corrected)
