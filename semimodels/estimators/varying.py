@@ -109,7 +109,7 @@ class VaryingFit(RegressionFit):
         return self._local(points)
 
     def _through_others(self, kernels: Array) -> Array:
-        """Each row's effect, by way of the other terms, on the values that `kernels` (n, P) give."""
+        """Each row's effect, through the other terms, on the values that `kernels` (n, P) give."""
         design, plain, size = self.design, self.curves.plain, len(self.design.names)
         sums = plain.span.bases[self.term].cross(kernels)
         own = plain.span.combine(plain.curve_map(self.term).T @ sums)

@@ -65,7 +65,7 @@ class Windows:
             usual = []
             for column in by.T:
                 values, seen = np.unique(column[:: max(len(z) // 500, 1)], return_counts=True)
-                if seen.max() > max(seen.sum() // 5, 4):
+                if seen.max() > max(int(seen.sum()) // 5, 4):
                     usual.append(column == values[seen.argmax()])
             dummies = [c == c.min() for c in by.T if usual and np.isin(c, (c.min(), c.max())).all()]
             sets = [~rows for rows in usual] + dummies

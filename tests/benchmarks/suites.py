@@ -1,9 +1,12 @@
 """Each suite yields (row, {column: text}). A ratio is the peer's time over ours."""
 
+import cProfile
 import io
 import multiprocessing
+import pstats
 import resource
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -200,6 +203,30 @@ def operations(sizes, wanted):
             )
 
 
+def stages(sizes, wanted):
+    """Where the time of the largest partially linear fit goes, under the profiler."""
+    case = cases.MODELS["partially linear"]
+    frame, profile = case.make(max(sizes)), cProfile.Profile()
+    for _ in range(2):
+        case.fit(frame)
+    profile.runcall(lambda: [case.fit(frame) for _ in range(3)])
+    spent = {
+        (Path(file).stem, name): row[3] / 3
+        for (file, _, name), row in pstats.Stats(profile).stats.items()
+    }
+    weights, columns = spent["local", "_solution"], spent["local", "residuals_sorted"]
+    parts = {
+        "formula and checks": spent["base", "from_formula"],
+        "sorting z, and the bandwidth search": spent["search", "select"],
+        "sorting and unsorting six columns": spent["local", "residuals"] - columns,
+        "windows, and each row's local weights": weights,
+        "running sums of six columns": columns - weights,
+    }
+    parts["least squares and the sandwich"] = spent["cases", "fit"] - sum(parts.values())
+    for name, taken in parts.items():
+        yield name, {"time": seconds(taken), "share": f"{taken / spent['cases', 'fit']:.0%}"}
+
+
 def _whole_process(job, rows):
     threadpool_limits(1)
     if job == "validation":
@@ -240,4 +267,4 @@ def memory(sizes, wanted):
         yield "bam, 1,000,000 rows", {"time": seconds(taken), "peak MB": f"{megabytes:.0f}"}
 
 
-SUITES = {suite.__name__: suite for suite in (fits, inputs, others, el, operations, memory)}
+SUITES = {suite.__name__: suite for suite in (fits, stages, inputs, others, el, operations, memory)}

@@ -187,7 +187,8 @@ def test_influence_agrees_with_real_deletions(name):
     rows = table["curvature"].sort_values().index[-200::25]
     exact = influence.exact_deletion(rows)
     gap = (influence.dfbeta.loc[rows] - exact[res.params.index]) / res.bse
-    assert gap.abs().max(axis=None) < 0.03
+    binning = 0.02 * (name == "varying additive")  # the refit's parameters are interpolated
+    assert gap.abs().max(axis=None) < 0.03 + binning
     assert_allclose(
         table.loc[rows, "el_displacement"].sum(), exact["el_displacement"].sum(), rtol=0.25
     )
