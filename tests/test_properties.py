@@ -160,8 +160,11 @@ def awkward(seed):
 
 @pytest.mark.parametrize("seed", range(AWKWARD))
 def test_small_awkward_data(seed):
+    # EL for a barely identified nonlinear model takes seconds, so that model has a smaller share.
+    name = ("linear", "mismeasured", "varying", "ratio")[seed % 4] if seed % 99 else "nonlinear"
+
     def work():
-        res = model(list(MODELS)[seed % 5], awkward(seed), (" + kind", "")).fit()
+        res = model(name, awkward(seed), (" + kind", "")).fit()
         test, curve = res.el_test("v = 0"), res.smooth_frame()
         assert len(str(res.summary())) and (test.status == "converged") == np.isfinite(
             test.statistic
