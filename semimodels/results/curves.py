@@ -116,7 +116,7 @@ class CurveResults(EmpiricalResults):
         # A varying coefficient's scores are products of two variables, with heavier tails.
         tails = 3 + 2 * window / (self._fit.kurtosis - 1) / (1 if spec.by is None else 3.5)
         plain = spec.by is not None or is_flat(spec.index, self._fit.selection.bws[term])
-        df = self._df if plain and not overlap else min(self._df, 3 * tails)
+        df = self._df if plain and not overlap else min(self._df, (1.5 if overlap else 3) * tails)
         pointwise = -special.stdtrit(df, alpha / 2)
         out, critical = [], np.full(spec.columns, pointwise)
         for part in np.array_split(points, -(-len(points) // MAX_BAND_POINTS)):
