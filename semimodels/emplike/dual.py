@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike
 from semimodels.arrays import Array, chunks, scale_rows
 from semimodels.linalg import spectrum
 
-_DECREMENT = 1e-8  # the last Newton step is still taken, so the error is far smaller
+# For each row. The last step is still taken, leaving an error of about decrement^1.5 / sqrt(n).
+_DECREMENT = 1e-8
 _ITERATIONS = 200
 
 
@@ -72,7 +73,7 @@ def _ascend(columns: Array, counts: Array | None, lam: Array) -> Dual:
             continue
         step = white @ (gradient @ white)
         decrement = float(gradient @ step)
-        if decrement < _DECREMENT:
+        if decrement < min(_DECREMENT * total, 1e-3):
             # The weights sum to 1 - lam'gradient / n, which a lost direction would upset.
             if abs(lam @ (gradient - curvature @ step)) > 1e-8 * total:
                 break

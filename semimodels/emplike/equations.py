@@ -219,6 +219,20 @@ class LinearEquations(Equations):
             self.exog[rows], self.endog[rows], take(self.instruments, rows), counts
         )
 
+    def _uniform(self, theta: Array) -> System:
+        """`system` at lam = 0, where most of its terms vanish."""
+        r = self.size
+        gradient, hessian = np.zeros(r + len(theta)), np.zeros((r + len(theta),) * 2)
+        for part in chunks(self.rows, 2 * r):
+            x, z, mass = self.x[:, part], self.z[:, part], take(self.counts, part)
+            resid = self.endog[part] - theta @ x
+            weighted = scale_rows(resid, mass)
+            gradient[:r] += z @ weighted
+            hessian[:r, :r] -= z * (weighted * resid) @ z.T
+            hessian[:r, r:] -= (z.copy() if mass is None else z * mass) @ x.T
+        hessian[r:, :r] = hessian[:r, r:].T
+        return np.zeros(1), gradient[None], hessian[None]
+
     def project_scores(self, theta: Array, lam: Array, matrix: Array) -> Array:
         out = np.empty((matrix.shape[1], self.rows)).T
         for part in chunks(self.rows, self.size):  # the scores in full would be twice the data
@@ -228,6 +242,8 @@ class LinearEquations(Equations):
 
     def system(self, points: Array, hessian: bool = True) -> System:
         r, count = self.size, len(points)
+        if count == 1 and not points[0, :r].any():
+            return self._uniform(points[0, r:])
         lam, theta = points[:, :r], points[:, r:]
         value, gradient = np.zeros(count), np.zeros(points.shape)
         second = np.zeros((count, points.shape[1], points.shape[1])) if hessian else None
