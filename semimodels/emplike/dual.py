@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from semimodels.arrays import Array, chunks, scale_rows
 from semimodels.linalg import spectrum
 
-# For each row. The last step is still taken, leaving an error of about decrement^1.5 / sqrt(n).
+# The last step is still taken, leaving an error of about decrement^1.5 / sqrt(n).
 _DECREMENT = 1e-8
 _ITERATIONS = 200
 
@@ -55,7 +55,7 @@ def _evaluate(columns: Array, counts: Array | None, lam: Array) -> tuple[float, 
     return value, gradient, curvature
 
 
-def _ascend(columns: Array, counts: Array | None, lam: Array) -> Dual:
+def _ascend(columns: Array, counts: Array | None, lam: Array, tolerance: float) -> Dual:
     size = len(columns)
     total = columns.shape[1] if counts is None else counts.sum()
     back = np.eye(size)  # from the working coordinates to the caller's
@@ -73,7 +73,7 @@ def _ascend(columns: Array, counts: Array | None, lam: Array) -> Dual:
             continue
         step = white @ (gradient @ white)
         decrement = float(gradient @ step)
-        if decrement < min(_DECREMENT * total, 1e-3):
+        if decrement < tolerance:
             # The weights sum to 1 - lam'gradient / n, which a lost direction would upset.
             if abs(lam @ (gradient - curvature @ step)) > 1e-8 * total:
                 break
@@ -118,10 +118,13 @@ def solve_dual(values: ArrayLike, counts: Array | None = None, start: Array | No
     columns = np.ascontiguousarray(np.atleast_2d(np.asarray(values, dtype=float).T))
     with np.errstate(all="ignore"):
         if start is not None:
-            warm = _ascend(columns, counts, start)
+            warm = _ascend(columns, counts, start, _DECREMENT)
             if warm.status is not Status.NOT_CONVERGED:
                 return warm
-        return _ascend(columns, counts, np.zeros(len(columns)))
+        # A search, which gives a start, compares values and needs every digit. A lone solve in a
+        # large sample can stop a pass sooner.
+        tolerance = 1e-3 if start is None and columns.shape[1] >= 50_000 else _DECREMENT
+        return _ascend(columns, counts, np.zeros(len(columns)), tolerance)
 
 
 def probabilities(values: Array, multiplier: Array, counts: Array | None) -> Array:

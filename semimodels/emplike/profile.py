@@ -28,7 +28,7 @@ class Solution:
 @np.errstate(all="ignore")
 def descend(equations: Equations, theta: Array, free: Array, budget: int = 120) -> Solution:
     """Lower the statistic along the columns of `free`, solving the dual at every step."""
-    r, dual = equations.size, equations.dual(theta)
+    r, dual = equations.size, equations.dual(theta, np.zeros(equations.size))
     if dual.status is not Status.CONVERGED or not free.shape[1]:
         return Solution(theta, dual)
     while budget > 0:

@@ -150,3 +150,11 @@ def test_bootstrap_is_near_chi2_in_a_large_sample():
 def test_dependent_restrictions_are_refused(rows):
     with pytest.raises(SpecificationError, match="repeated"):
         regression(8, 30)[2].test([1, 1], rows)
+
+
+def test_a_large_sample_keeps_its_digits():
+    x, y, el = regression(9, 60_000)
+    null = el.params + 0.008
+    assert_allclose(
+        el.test(null).statistic, literal.el_statistic(x * (y - x @ null)[:, None]), atol=1e-5
+    )
