@@ -158,7 +158,7 @@ def awkward(seed):
     )
 
 
-@pytest.mark.parametrize("seed", range(AWKWARD))
+@pytest.mark.parametrize("seed", sorted({*range(AWKWARD), 707, 3311, 9095}))
 def test_small_awkward_data(seed):
     # EL for a barely identified nonlinear model takes seconds, so that model has a smaller share.
     name = ("linear", "mismeasured", "varying", "ratio")[seed % 4] if seed % 99 else "nonlinear"

@@ -78,7 +78,11 @@ def _solve_constants(windows: RatioWindows) -> Constants:
     for iteration in range(30):
         found, step = _profile(windows, values)
         change = np.abs(step @ windows.constant - step @ windows.constant.mean(axis=1)).max()
-        size = np.abs(step / np.sqrt(gram(found.effects.T, windows.counts).diagonal())).max()
+        errors = np.sqrt(gram(found.effects.T, windows.counts).diagonal())
+        if not (errors > 0).all():  # every row is fitted with certainty
+            change = np.inf
+            break
+        size = np.abs(step / errors).max()
         # A window that widens or not as the values move can leave a small cycle.
         if size < (1e-6 if iteration < 8 else 0.02) and change < 0.1:
             return found
