@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from numpy.polynomial.chebyshev import chebvander
 
 from semimodels.arrays import Array, scale_rows, side_by_side, times
 from semimodels.design.record import Design
@@ -17,7 +16,7 @@ from semimodels.estimators.ratio_pilot import pilot
 from semimodels.estimators.ratio_windows import Local, RatioWindows
 from semimodels.estimators.record import Deletion, Fit
 from semimodels.estimators.regression import per_copy
-from semimodels.estimators.series import ranks
+from semimodels.estimators.series import rank_cosines
 from semimodels.exceptions import ConvergenceError, IdentificationError
 from semimodels.inference.moments import Moments
 from semimodels.inference.scores import Linearisation, Sample, Scores
@@ -264,7 +263,7 @@ class RatioFit(Fit):
         share: Array | float = float(mass @ design.endog / mass.sum())
         others = np.empty((0, len(mass)))
         if not self.link.exponential:  # its intercept cannot absorb a share that varies
-            cosines = chebvander(np.cos(np.pi * ranks(design.smooths[0].index[:, 0], counts)), 6).T
+            cosines = rank_cosines(design.smooths[0].index[:, 0], counts, 6)
             others = whitened(cosines, mass, 0, False)[0]
             problem, theta = softened_fit(others, design.endog, weights, counts, EXP, share)
             share = problem.terms(theta, np.zeros(0)).chance

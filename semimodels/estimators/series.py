@@ -22,6 +22,11 @@ def ranks(z: Array, counts: Array | None) -> Array:
     return ((mass.cumsum() - mass / 2) / mass.sum())[codes]
 
 
+def rank_cosines(z: Array, counts: Array | None, order: int) -> Array:
+    """cos(k pi rank) for k = 0 to `order`, one in each row."""
+    return chebvander(np.cos(np.pi * ranks(z, counts)), order).T
+
+
 def _products(tables: list[Array], low: int, high: int) -> list[Array]:
     """Products of one function from each axis's table, with total order from `low` to `high`."""
     orders = (o for o in product(range(high + 1), repeat=len(tables)) if low <= sum(o) <= high)
@@ -33,9 +38,7 @@ def rough_series(design: Design) -> Array:
     out = [np.empty((len(design.endog), 0))]
     for term in design.smooths:
         order = int(np.clip(design.nobs ** (1 / 3) / len(term.variables), 1, 10))
-        cosines = [
-            chebvander(np.cos(np.pi * ranks(z, design.counts)), order).T for z in term.index.T
-        ]
+        cosines = [rank_cosines(z, design.counts, order) for z in term.index.T]
         out += [term.index - term.index[0], *_products(cosines, 0, order)]
     return side_by_side(out)
 
@@ -61,9 +64,7 @@ def series_columns(
         )
         flexible = min(flexible, int((design.nobs / 8 / term.columns) ** (1 / size)))
         most = max(flexible, _ORDERS[size][-1])
-        cosines = [
-            chebvander(np.cos(np.pi * ranks(z, design.counts)), most).T for z in term.index.T
-        ]
+        cosines = [rank_cosines(z, design.counts, most) for z in term.index.T]
         for curve in range(term.columns):
             factor = None if term.by is None or not curve else term.by[:, curve - 1]
             if (j, curve) not in tested:
