@@ -57,6 +57,11 @@ def take(values: Array | None, rows: Array | slice) -> Array | None:
     return None if values is None else values[rows]
 
 
+def or_ones(weights: Array | None, rows: int) -> Array:
+    """Optional weights as an array."""
+    return np.ones(rows) if weights is None else weights
+
+
 def inverse_order(order: Array) -> Array:
     """Where each position stands in a permutation."""
     place = np.empty_like(order)

@@ -15,6 +15,7 @@ from tests.studies.cells import CELLS
         (("workflow", "50 unequal clusters"), 150),
         (("workflow", "AR(1), z is time"), 100),
         (("mismeasured", "B (200, 600)"), 80),
+        (("links", "additive, both varying, n = 400"), 150),
         (("varying", "case-control, index shifted"), 80),
     ],
     ids=str,

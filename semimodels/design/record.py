@@ -63,6 +63,13 @@ class Design:
         """Each row's weight in a least-squares fit."""
         return product(self.weights, self.counts)
 
+    @property
+    def relative_weights(self) -> Array | None:
+        """The sampling weights, scaled to average one."""
+        if self.weights is None:
+            return None
+        return self.weights / np.average(self.weights, weights=self.counts)
+
     def take(self, rows: Array) -> "Design":
         """The design of some rows. Fixed-effect codes are kept, so levels may be empty."""
         return replace(

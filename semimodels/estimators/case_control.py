@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from semimodels.arrays import Array, chunks, scale_rows, side_by_side
+from semimodels.arrays import Array, chunks, or_ones, scale_rows, side_by_side
 from semimodels.emplike.dual import Dual, Status, solve_dual
 from semimodels.emplike.equations import Equations
 from semimodels.estimators.links import Link
@@ -141,7 +141,7 @@ class CaseControl(Equations):
         return out / out.sum()
 
     def resampling_mass(self, theta: Array, lam: Array) -> Array:
-        return np.ones(self.rows) if self.counts is None else self.counts
+        return or_ones(self.counts, self.rows)
 
     def resample(self, rows: Array, counts: Array) -> "CaseControl":
         share, offset = (self._part(values, rows) for values in (self.share, self.offset))
@@ -160,7 +160,7 @@ class CaseControl(Equations):
     def softened(self, amount: float) -> "CaseControl":
         """Pull each status a little towards the share, which keeps the solution finite."""
         status = self.status + amount * (self.share - self.status)
-        return replace(self, status=status, barrier=amount * (not self.link.exponential))
+        return replace(self, status=status, barrier=amount * self.link.bounded)
 
     def information(self, theta: Array, lam: Array) -> Array:
         """The expected Hessian of F in theta."""
@@ -196,7 +196,7 @@ def ascend(problem: CaseControl, start: Array, iterations: int = 40) -> Array | 
         step = -np.linalg.lstsq(matrix, gradient, 1e-15)[0]
         if proper and np.linalg.norm(step[r:]) < 1e-6 * unit and abs(gradient @ step) < 1e-7:
             found = point + step
-            if problem.link.exponential or np.isfinite(problem.dual(found[r:]).statistic):
+            if not problem.link.bounded or np.isfinite(problem.dual(found[r:]).statistic):
                 return found
         for length in 0.5 ** np.arange(30):
             moved = point + length * step
@@ -221,10 +221,12 @@ class Saddle(NamedTuple):
 
 def solve(problem: CaseControl, start: Array) -> Saddle | None:
     """Solve a problem whose lam is held at the share of cases, then free lam where that matters."""
-    theta, boundary = ascend(problem, start, 40 if problem.link.exponential else 15), False
+    theta, boundary = ascend(problem, start, 15 if problem.link.bounded else 40), False
     share = float(np.mean(problem.share))
-    if problem.link.exponential:
-        return None if theta is None else Saddle(theta, share, True, False)
+    if theta is None and not problem.link.bounded:
+        return None
+    if theta is not None and problem.link.exponential:
+        return Saddle(theta, share, True, False)
     if theta is None:  # the maximum may lie where a control's ratio is zero: approach from inside
         theta, boundary = start, True
         for amount in np.geomspace(0.01, BARRIER, 5):

@@ -5,22 +5,23 @@ from functools import cached_property
 
 import numpy as np
 
-from semimodels.arrays import Array, scale_rows, side_by_side, times
+from semimodels.arrays import Array, or_ones, scale_rows, side_by_side, times
 from semimodels.design.record import Design
-from semimodels.estimators.case_control import CaseControl, ascend, softened_fit, terms
+from semimodels.estimators.case_control import CaseControl, ascend, softened_fit
 from semimodels.estimators.links import EXP, Link
 from semimodels.estimators.local import Points, influence_grid, whitened
 from semimodels.estimators.predictor import KnotCurve, Predictor, index_ranges
-from semimodels.estimators.ratio_curves import RatioCurves, lattice
+from semimodels.estimators.ratio_constants import solve_constants
+from semimodels.estimators.ratio_curves import RatioCurves
 from semimodels.estimators.ratio_pilot import pilot
 from semimodels.estimators.ratio_windows import Local, RatioWindows
 from semimodels.estimators.record import Deletion, Fit
 from semimodels.estimators.regression import per_copy
 from semimodels.estimators.series import rank_cosines
-from semimodels.exceptions import ConvergenceError, IdentificationError
+from semimodels.exceptions import ConvergenceError
 from semimodels.inference.moments import Moments
 from semimodels.inference.scores import Linearisation, Sample, Scores
-from semimodels.linalg import gram, whitener
+from semimodels.linalg import gram
 from semimodels.smoothing.criterion import Dependence
 from semimodels.smoothing.search import Selection
 
@@ -33,67 +34,6 @@ class Constants:
     effects: Array  # (p, n) each row's effect on them
     problem: CaseControl  # their profile likelihood, linear in the index around `values`
     basis: Array
-
-
-def _profile(windows: RatioWindows, values: Array) -> tuple[Constants, Array]:
-    """The profile likelihood at `values`, and its Newton step."""
-    windows.offset = values @ windows.constant
-    size, link = len(windows.names), windows.link
-    fits = windows.fit_all(lattice(windows), windows.design.smooths[0].degree)
-    curves = windows.along_rows(fits, np.array([[*f.coefficients[:size], f.lam] for f in fits]))
-    index, lam = windows.offset + windows.combine(curves[:-1]), curves[-1]
-    windows.guess = index + np.log(lam / (1 - lam))
-    x, drift = windows.constant.copy(), np.empty(windows.constant.shape)
-    for j, slopes in enumerate(np.array([windows.linearise(local)[2] for local in fits]).T):
-        along = windows.along_rows(fits, slopes.T)
-        x[j] += windows.combine(along[:-1])
-        drift[j] = along[-1]
-
-    valid = (
-        link(index) >= 0 if link.exponential else link.slack(index)[0] > 0.1
-    )  # interpolation can overstep the bound
-    weights, index = scale_rows(1.0 * valid, windows.weights), np.where(valid, index, 0)
-    found, mass = terms(link, index, windows.status, lam, True), scale_rows(weights, windows.counts)
-    scores = (x * found.eta + drift * found.lam) * weights
-    mixed = (x * (mass * found.eta_lam)) @ drift.T
-    information = (
-        gram(x.T, mass * found.information) - mixed - mixed.T - gram(drift.T, mass * found.lam**2)
-    )
-    white = whitener(information)
-    if white.shape[1] < len(values):  # the curvature is lost far from the optimum; use its bound
-        white = whitener(gram(x.T, mass * found.information))
-    effects = white @ white.T @ scores
-    columns, basis = whitened(x, mass, 0, False)
-    problem = CaseControl(
-        columns, windows.status, weights, link, lam, index, windows.counts, 0, windows.barrier
-    )
-    return Constants(values, effects, problem, basis), scale_rows(effects.T, windows.counts).sum(
-        axis=0
-    )
-
-
-def _solve_constants(windows: RatioWindows) -> Constants:
-    values, last = np.zeros(len(windows.constant)), np.inf
-    for iteration in range(30):
-        found, step = _profile(windows, values)
-        change = np.abs(step @ windows.constant - step @ windows.constant.mean(axis=1)).max()
-        errors = np.sqrt(gram(found.effects.T, windows.counts).diagonal())
-        if not (errors > 0).all():  # every row is fitted with certainty
-            change = np.inf
-            break
-        size = np.abs(step / errors).max()
-        # A window that widens or not as the values move can leave a small cycle.
-        if size < (1e-6 if iteration < 8 else 0.02) and change < 0.1:
-            return found
-        values, last = values + step * min(0.5 if size > last else 1, 4 / change), size
-    names = ", ".join(windows.design.names)
-    if not windows.link.exponential:
-        raise ConvergenceError(
-            f"the coefficients of {names} did not settle, most likely because the ratio would turn "
-            "negative; let them vary, or use link='exp'"
-        )
-    error = IdentificationError if change > 0.1 else ConvergenceError
-    raise error(f"the coefficients of {names} have no finite estimate; look for separation")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -130,13 +70,17 @@ class RatioFit(Fit):
         effects = np.empty((len(self.leverage), 0))
         if self.constants is not None:
             effects = self.windows.rows.unsort(self.constants.effects)
+            if self.link.bounded:  # where the link is steep, a row has more leverage
+                slopes = self.windows.eased.expand(np.append(0, self.constants.problem.offset))[1]
+                steepness = self.windows.rows.unsort(np.square(slopes[None, 1:] / slopes[0]))
+                effects /= 1 - np.minimum(self.leverage[:, None] * steepness, 0.5)
         return RatioCurves(self.windows, effects, self.leverage, self.rank)
 
     @cached_property
     def _tested(self) -> list[Local]:
         """The fits on which tests and intervals are centred."""
         if self.points is None or not self.corrected:
-            return self.fits
+            return self.windows.released(self.fits)
         return self.curves.corrected(self.points.values, self.fits, 0)
 
     def _linearise(self, fits: list[Local]) -> Linearisation:
@@ -214,7 +158,8 @@ class RatioFit(Fit):
         if block < len(self.fits):
             return self.windows.moments(self._tested[block], False)
         assert self.constants is not None
-        problem, basis = self.constants.problem, self.constants.basis
+        problem = replace(self.constants.problem, link=self.windows.eased, barrier=0.0)
+        basis = self.constants.basis
         theta = ascend(problem, np.zeros(len(basis)))
         if theta is None:
             raise ConvergenceError("the likelihood of the constant coefficients has no maximum")
@@ -256,9 +201,7 @@ class RatioFit(Fit):
 
     def null_scores(self, null: Array, extra: Array) -> Scores:
         design, counts = self.design, self.design.counts
-        weights = (
-            np.ones(len(null)) if design.weights is None else design.weights / design.weights.mean()
-        )
+        weights = or_ones(design.relative_weights, len(null))
         mass = scale_rows(weights, counts)
         share: Array | float = float(mass @ design.endog / mass.sum())
         others = np.empty((0, len(mass)))
@@ -304,8 +247,7 @@ def _remarks(
         "warnings": [
             (
                 [f.boundary for f in fits],
-                "The ratio would turn negative{}; it is held at zero there, so tests and "
-                "intervals are rough.",
+                "The ratio would turn negative{}; the estimate holds it at zero there.",
             ),
             (
                 [bool(labels) and not low <= f.point <= high for f in fits],
@@ -351,7 +293,7 @@ def fit_ratio(
         selection, rows = rough.selection, rough.family.rows
         windows = RatioWindows(design, link, selection.bws[0][0], rows)
         windows.guess = rough.logit.take(rows.order)
-        constants = _solve_constants(windows) if names else None
+        constants = Constants(*solve_constants(windows)) if names else None
         fits = windows.fit_all(points.values, term.degree)
         local = np.array([fit.coefficients[: term.columns] for fit in fits]).T
         params = np.append(constants.values if constants else [], local)

@@ -33,6 +33,7 @@ class Link:
     """
 
     exponential = False
+    bounded = True  # whether some values of the index may give no positive ratio
 
     def __init__(
         self, ratio: Function, derivative: Function | None = None, name: str = "custom"
@@ -90,8 +91,36 @@ class MixtureLink(Link):
             -rest * inverse**2,
         )
 
+    @property
+    def bounded(self) -> bool:  # type: ignore[override]
+        return not self.exponential
+
     def slack(self, eta: Array) -> tuple[Array, Any]:
         return 1 + eta - _MARGIN, 1.0
+
+
+class Eased(Link):
+    """A link whose log goes on in a straight line once it is `steepest` times as steep as at 0.
+
+    Near a ratio of zero, one row would carry all the information and pin the fit to the bound.
+    """
+
+    bounded = False
+
+    def __init__(self, link: Link, steepest: float) -> None:
+        self.link, self.name, unit = link, link.name, float(np.max(link.expand(np.zeros(1))[1]))
+        low, high = -50 / unit, 0.0
+        for _ in range(3):
+            grid = np.linspace(high, low, 200)
+            log, slope, _ = link.expand(grid)
+            gentle = np.isfinite(log) & (slope < steepest * unit)
+            last = int(np.append(gentle, False).argmin()) - 1
+            high, low = grid[last], grid[min(last + 1, len(grid) - 1)]
+        self.knee = high
+
+    def expand(self, eta: Array) -> tuple[Array, Any, Any]:
+        log, slope, bend = self.link.expand(np.maximum(eta, self.knee))
+        return log + slope * np.minimum(eta - self.knee, 0), slope, bend * (eta > self.knee)
 
 
 def as_link(link: Any) -> Link:

@@ -70,9 +70,9 @@ class RatioCurves:
         """The fits that allow for the smoothing bias of the `plain` ones."""
         degree, (bw,) = unbiased(self.windows.design, 0, np.array([self.windows.bw]), deriv)
         return (
-            plain
+            self.windows.released(plain)
             if (degree, bw) == (plain[0].degree, self.windows.bw)
-            else self.windows.fit_all(points, degree, bw)
+            else self.windows.fit_all(points, degree, bw, True)
         )
 
     def _exact(self, points: Array, deriv: int) -> tuple[Array, Linearisation]:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.polynomial.chebyshev import chebvander
 from scipy import special
 
-from semimodels.arrays import Array, chunks, scale_rows, side_by_side, take
+from semimodels.arrays import Array, chunks, or_ones, scale_rows, side_by_side, take
 from semimodels.design.record import Design
 from semimodels.estimators.case_control import softened_fit
 from semimodels.estimators.links import EXP
@@ -55,9 +55,7 @@ def _series_logit(design: Design, weights: Array) -> Array:
 
 
 def pilot(design: Design, dependence: Dependence | None) -> Pilot:
-    weights = np.ones(len(design.endog))
-    if design.weights is not None:
-        weights = design.weights / np.average(design.weights, weights=design.counts)
+    weights = or_ones(design.relative_weights, len(design.endog))
     logit = _series_logit(design, weights)
     chance = special.expit(logit)
     variance = np.maximum(chance * (1 - chance), 1e-6)

@@ -9,9 +9,8 @@ import numpy as np
 
 from semimodels.arrays import Array, scale_rows, side_by_side, take
 from semimodels.design.record import Design
-from semimodels.emplike.profile import find_peak
 from semimodels.estimators.case_control import BARRIER, CaseControl, solve, terms
-from semimodels.estimators.links import Link
+from semimodels.estimators.links import Eased, Link
 from semimodels.estimators.local import distance_unit, whitened, window
 from semimodels.exceptions import IdentificationError
 from semimodels.inference.moments import Moments
@@ -31,6 +30,7 @@ class Local:
     lam: float
     free: bool
     boundary: bool
+    eased: bool = False  # whether it was fitted under the `Eased` link
 
 
 class RatioWindows:
@@ -57,13 +57,18 @@ class RatioWindows:
             )
         order = self.rows.order
         self.status, self.counts = design.endog.take(order), take(design.counts, order)
-        self.weights = take(design.weights, order)
-        if self.weights is not None:
-            self.weights = self.weights / np.average(self.weights, weights=self.counts)
-        # Under a hypothesis the best fit often lies on a link's bound; this keeps it smooth.
-        self.barrier = 0.0 if link.exponential else min(1e-4, 0.02 / design.nobs)
+        self.weights = take(design.relative_weights, order)
         self.offset: Array | float = 0.0  # the constant terms' part of the index
         self.guess: Array | None = None  # each row's log odds of being a case, roughly
+
+    def ease(self, least: float = 0.0) -> Link:
+        """The link for inference. It follows the true one further in a larger sample."""
+        steepest = max(self.design.nobs**0.25, least)
+        return Eased(self.link, steepest) if self.link.bounded else self.link
+
+    @cached_property
+    def eased(self) -> Link:
+        return self.ease()
 
     @cached_property
     def _groups(self) -> list[tuple[Array, bool]]:
@@ -90,17 +95,20 @@ class RatioWindows:
         demands += Windows.for_polynomial(self.rows.z, degree).demands
         return widen(bw, Windows(demands).needed(points), self.kernel)
 
-    def problem(self, point: float, width: float, degree: int) -> tuple[slice, CaseControl, Array]:
+    def problem(
+        self, point: float, width: float, degree: int, eased: bool
+    ) -> tuple[slice, CaseControl, Array]:
         """A window's rows, its dual likelihood in orthonormal columns, and their `basis`."""
         # A bounded link must be positive at every row, so rows of no real weight are left out.
-        reach = self.kernel.reach if self.link.exponential else min(self.kernel.reach, 4)
+        link = self.eased if eased else self.link
+        reach = min(self.kernel.reach, 4) if link.bounded else self.kernel.reach
         run, kernel, x = window(self.rows, point, width, self.kernel, degree, reach)
         kernel, counts = scale_rows(kernel, take(self.weights, run)), take(self.counts, run)
         mass, status = scale_rows(kernel, counts), self.status[run]
         columns, basis = whitened(x, mass, degree, self.names[0] == "Intercept")
         offset = self.offset[run] if isinstance(self.offset, np.ndarray) else 0.0
         share = float(mass @ status / mass.sum())
-        return run, CaseControl(columns, status, kernel, self.link, share, offset, counts), basis
+        return run, CaseControl(columns, status, kernel, link, share, offset, counts), basis
 
     def _start(self, run: slice, problem: CaseControl) -> Array:
         if self.link.exponential and self.guess is not None:
@@ -108,10 +116,10 @@ class RatioWindows:
             return problem.x @ (problem.mass * guess)
         return problem.x @ problem.mass * max(0, -np.min(problem.offset))
 
-    def fit(self, point: float, width: float, degree: int) -> Local:
+    def fit(self, point: float, width: float, degree: int, eased: bool) -> Local:
         length, distinct = self.rows.z[-1] - self.rows.z[0], min(len(self._values), degree + 1)
         while True:
-            run, problem, basis = self.problem(point, width, degree)
+            run, problem, basis = self.problem(point, width, degree, eased)
             last, found = width > 4 * length, None
             if 0 < problem.share < 1 and len(problem.x) >= len(self.names) * distinct:
                 found = solve(problem, self._start(run, problem))
@@ -119,9 +127,9 @@ class RatioWindows:
                 chance = problem.terms(found.theta, np.zeros(0)).chance
                 # All but separated: the estimate exists, but next to nothing holds it in place.
                 if last or problem.mass @ (chance * (1 - chance)) > 0.1 * len(problem.x):
-                    return Local(point, width, degree, basis @ found.theta, *found[1:])
+                    return Local(point, width, degree, basis @ found.theta, *found[1:], eased)
             if last and degree:
-                return self._lower(self.fit(point, width, degree - 1), degree)
+                return self._lower(self.fit(point, width, degree - 1, eased), degree)
             if last:
                 raise IdentificationError(self._separation(problem, basis))
             width *= np.sqrt(2)
@@ -157,15 +165,21 @@ class RatioWindows:
     def _values(self) -> Array:
         return np.unique(self.rows.z[np.linspace(0, len(self.status) - 1, 5000).astype(int)])
 
-    def fit_all(self, points: Array, degree: int, bw: float | None = None) -> list[Local]:
+    def fit_all(
+        self, points: Array, degree: int, bw: float | None = None, eased: bool = False
+    ) -> list[Local]:
         if not self.design.smooths:
-            return [self.fit(0.5, np.inf, 0)]
+            return [self.fit(0.5, np.inf, 0, eased)]
         widths = self.widths(points, degree, bw or self.bw)
-        return [self.fit(point, width, degree) for point, width in zip(points, widths)]
+        return [self.fit(point, width, degree, eased) for point, width in zip(points, widths)]
+
+    def released(self, fits: Sequence[Local]) -> list[Local]:
+        """The fits again, with any that the link's bound holds made under the eased link."""
+        return [self.fit(f.point, f.width, f.degree, True) if f.boundary else f for f in fits]
 
     def restore(self, local: Local) -> tuple[slice, CaseControl, Array, Array]:
         """A solved window's rows, its problem with lam held at the estimate, `basis` and theta."""
-        run, problem, basis = self.problem(local.point, local.width, local.degree)
+        run, problem, basis = self.problem(local.point, local.width, local.degree, local.eased)
         theta = np.linalg.lstsq(basis, local.coefficients)[0]
         return run, replace(problem, share=local.lam), basis, theta
 
@@ -184,7 +198,7 @@ class RatioWindows:
         """
         run, problem, basis, theta = self.restore(local)
         x, mass, lam = problem.x, problem.mass, local.lam
-        found = terms(self.link, problem.index(theta), problem.status, lam, True)
+        found = terms(problem.link, problem.index(theta), problem.status, lam, True)
         slopes = x * (mass * (-found.information if local.boundary else found.eta_eta))
         jacobian = np.zeros((len(x) + 1,) * 2)
         jacobian[1:, 1:], jacobian[1:, 0] = slopes @ x.T, x @ (mass * found.eta_lam)
@@ -197,7 +211,7 @@ class RatioWindows:
                 factor * np.sqrt(np.abs(1 - status - found.chance)),
             )
             found = found._replace(
-                eta=terms(self.link, problem.index(theta), status, lam, False).eta
+                eta=terms(problem.link, problem.index(theta), status, lam, False).eta
             )
         if local.free and not self.link.exponential:
             own, jacobian[0] = found.lam, np.append(mass @ found.lam**2, jacobian[1:, 0])
@@ -206,6 +220,11 @@ class RatioWindows:
             own, jacobian[0, 0] = seen - lam, -mass.sum()
         inverse = -np.linalg.inv(jacobian)
         report = self.pick(local, deriv) @ basis @ inverse[1:]
+        if local.eased and self.link.bounded and status is None:
+            # A case with a low ratio has far more leverage than the pilot's logistic fit shows.
+            loads = np.linalg.solve(problem.information(theta, theta[:0]), x)
+            hat = problem.kernel * np.square(found.eta) * np.einsum("ji,ji->i", loads, x)
+            factor = factor / (1 - np.minimum(hat, 0.5))
         effects = (report[:, 1:] @ x) * (factor * found.eta) + np.outer(report[:, 0], factor * own)
         return run.start, effects.T, np.vstack([report @ pull, inverse[:1] @ pull])
 
@@ -215,9 +234,9 @@ class RatioWindows:
         held, rows = problem, self.rows.order[run]
         if local.boundary and profiled:
             problem = replace(problem, barrier=BARRIER)
-        elif self.barrier and not profiled:
-            problem = replace(problem, barrier=self.barrier)
-            theta = find_peak(problem, theta).theta
+        elif problem.link.bounded and not profiled:  # under a hypothesis, the bound may be met
+            slopes = self.link.expand(np.append(0, problem.index(theta)))[1]
+            problem = replace(problem, link=self.ease(2 * slopes.max() / slopes[0]))
         if profiled and local.free:
             problem = replace(problem, size=1)
         # Holding lam changes nothing for the slopes of a constant exponential model.

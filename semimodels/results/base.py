@@ -142,7 +142,7 @@ class SemiparametricResults(PredictionResults):
             )
         if "corrected" in (extra := self._extra_columns()):
             notes.append(
-                "Errors, tests and intervals are for the estimate corrected for smoothing bias."
+                "Errors, tests and intervals are for the corrected estimate, params_corrected."
             )
         notes += [f"Warning: {text}" for text in self._warnings()]
         return facts, [table] * bool(smooths), notes, extra

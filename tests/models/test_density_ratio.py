@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,6 +10,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, special
 
 import semimodels as sem
+from semimodels.estimators.links import Eased, as_link
 from semimodels.exceptions import (
     DataError,
     IdentificationError,
@@ -220,3 +223,23 @@ def test_planted_outliers_are_found_and_labelled():
     assert {text.get_text() for text in influence.plot_index().axes[0].texts} >= set(
         map(str, PLANTED + 1)
     )
+
+
+@pytest.mark.parametrize("link", list(RATIOS)[1:])
+def test_the_eased_link_is_the_link_until_that_is_steep(link):
+    eta, eased = np.linspace(-6, 2, 8001), Eased(as_link(link), 5.0)
+    log, slope, _ = eased.expand(eta)
+    gentle = eta > eased.knee
+    assert_allclose(np.exp(log[gentle]), RATIOS[link](eta[gentle]))
+    assert_allclose(slope[~gentle], 5, rtol=1e-3)
+    assert_allclose(np.gradient(log, eta), slope, rtol=5e-3)
+
+
+def test_a_fit_held_at_the_bound_keeps_its_uncertainty():
+    """The bound pins the fitted ratio of one row. It must not shrink the errors with it."""
+    fit = partial(density_ratio, "case ~ x * s(z)", link="additive", bw=0.5)
+    with pytest.warns(IdentificationWarning, match="turn negative"):
+        fits = [fit(frame(600, seed)).fit(at=[0.5]) for seed in range(60)]
+    centres, errors = np.transpose([(r.params_corrected.iloc[1], r.bse.iloc[1]) for r in fits])
+    assert 0.8 < errors.mean() / centres.std() < 2
+    assert all(np.isfinite(r.conf_int_el(1)).all() for r in fits)

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 import semimodels as sem
-from tests.studies.cells import add, inside
+from tests.studies.cells import add, coefficient, inside
 from tests.studies.regression import wave
 
 PLANTED = np.array([1, 125, 374, 789, 999]) - 1
@@ -79,27 +79,28 @@ add(
 )
 
 
-def with_constant(rng, link):
-    """A prospective draw from 1 + x1 b(w) + 0.8 x2, or from its exponential."""
-    w, x = rng.random(1500), rng.random((2, 1500)) - 0.5
-    index = x[0] * (0.3 + 0.6 * w) + 0.8 * x[1]
-    odds = np.exp(3 * index) if link == "exp" else 1 + index
-    data = {"y": 1 * (rng.random(1500) < odds / (1 + odds)), "x1": x[0], "x2": x[1], "w": w}
-    res = sem.DensityRatio.from_formula("y ~ x2 + x1 * s(w)", data, link=link).fit(at=[0.5])
-    truth = np.array([0.8, 0.6]) * (3 if link == "exp" else 1)
-    names = ["x2", "x1[w=0.5]"]
-    wald, el = (inside(res.conf_int(cols=names, method=m), truth) for m in ("wald", "el"))
-    return {
-        "error": res.params["x2"] - truth[0],
-        "cover Wald": wald[0],
-        "cover EL": el[0],
-        "cover Wald, varying": wald[1],
-        "cover EL, varying": el[1],
-    }
+def with_link(rng, link, n, varying="x1", size=1.0):
+    """Controls are uniform, and cases are thinned from more of them by the ratio."""
+    w, x, case = rng.random(12 * n), rng.random((2, 12 * n)) - 0.5, np.arange(12 * n) >= n // 2
+    index = size * (x[0] * (0.3 + 0.6 * w if varying else 0.6) + 0.8 * x[1])
+    chance = np.exp(index - 0.85 * size) if link == "exp" else (1 + index) / 2
+    rows = np.flatnonzero(~case | (rng.random(12 * n) < chance))[:n]
+    data = {"y": case[rows], "x1": x[0, rows], "x2": x[1, rows], "w": w[rows]}
+    formula = {"": "x1 + x2", "x1": "x2 + x1 * s(w)", "both": "(x1 + x2) * s(w)"}[varying]
+    model = sem.DensityRatio.from_formula(f"y ~ {formula}", data, link=link)
+    res, out = model.fit(at=[0.5]) if varying else model.fit(), {}
+    for name, truth in (("x1", 0.6), ("x2", 0.8)):
+        label = name if name in res.params else f"{name}[w=0.5]"
+        out |= coefficient(res, label, size * truth, f", {name}")
+    return out
 
 
-for link in ("exp", "additive"):
-    add("links", f"{link}, with a constant coefficient", with_constant, 200, link=link)
+add("links", "exp, x2 constant", with_link, 500, link="exp", n=1500, size=3)
+for n in (400, 1500):
+    additive = {"sample": with_link, "link": "additive", "n": n}
+    add("links", f"additive, x2 constant, n = {n}", reps=500, **additive)
+    add("links", f"additive, both varying, n = {n}", varying="both", **additive)
+    add("links", f"additive, no s(), ratio down to 0.02, n = {n}", varying="", size=1.4, **additive)
 
 
 def planted(rng, normal=False):
