@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import block_diag, lapack
 
-from semimodels.arrays import Array, Matrix, chunks, dense
+from semimodels.arrays import Array, Matrix, chunks, dense, or_ones
 
 _PIVOT = 1e-12
 
@@ -66,7 +66,7 @@ def quadratic_form(vector: Array, covariance: Array) -> float:
 def indicator(codes: Array, levels: int | None = None, weights: Array | None = None) -> Matrix:
     """The sparse (rows, levels) matrix that has each row's weight in its level's column."""
     rows = len(codes)
-    data = np.ones(rows) if weights is None else weights
+    data = or_ones(weights, rows)
     shape = (rows, int(codes.max()) + 1 if levels is None else levels)
     return sparse.csr_array((data, codes, np.arange(rows + 1)), shape=shape)
 

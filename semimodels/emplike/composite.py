@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from semimodels.arrays import Array, scale_rows
+from semimodels.arrays import Array, or_ones, scale_rows
 from semimodels.emplike.dual import Dual, Status
 from semimodels.emplike.equations import (
     Equations,
@@ -49,7 +49,7 @@ class Adjusted(Equations):
 
     def __init__(self, source: Equations) -> None:
         self.source, self.size, self.rows = source, source.size, source.rows + 1
-        mass = np.ones(source.rows) if source.counts is None else source.counts
+        mass = or_ones(source.counts, source.rows)
         self.counts = np.append(mass, 1)
         self.extra = mass * -max(1, np.log(source.nobs) / 2) / source.nobs
 

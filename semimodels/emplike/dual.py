@@ -6,7 +6,7 @@ from enum import StrEnum
 import numpy as np
 from numpy.typing import ArrayLike
 
-from semimodels.arrays import Array, chunks, scale_rows
+from semimodels.arrays import Array, chunks, or_ones, scale_rows, take
 from semimodels.linalg import spectrum
 
 # The last step is still taken, leaving an error of about decrement^1.5 / sqrt(n).
@@ -42,7 +42,7 @@ def _evaluate(columns: Array, counts: Array | None, lam: Array) -> tuple[float, 
     value, gradient, curvature = 0.0, np.zeros(size), np.zeros((size, size))
     for part in chunks(columns.shape[1], 2 * size):
         block = columns[:, part]
-        mass = np.ones(block.shape[1]) if counts is None else counts[part]
+        mass = or_ones(take(counts, part), block.shape[1])
         if moved:
             divisor = lam @ block
             divisor += 1

@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from semimodels.arrays import Array, chunks, scale_rows, side_by_side, take, times
+from semimodels.arrays import Array, chunks, or_ones, scale_rows, side_by_side, take, times
 from semimodels.emplike.dual import Dual, probabilities, solve_dual
 from semimodels.linalg import gram, weighted_grams
 
@@ -87,7 +87,7 @@ class Equations:
     def derivatives(self, theta: Array, lam: Array) -> tuple[float, Array, Array]:
         """F, its gradient and its Hessian."""
         values, gradients, jacobian, curvature = self.expand(theta)
-        mass = np.ones(len(values)) if self.counts is None else self.counts
+        mass = or_ones(self.counts, len(values))
         divisor = 1 + values @ lam
         slopes = scale_rows(side_by_side([values, gradients(lam)]), 1 / divisor)
         hessian, direct = -gram(slopes, self.counts), jacobian(mass / divisor)

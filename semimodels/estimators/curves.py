@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from semimodels.arrays import Array
+from semimodels.arrays import Array, or_ones
 from semimodels.design.record import Design
 from semimodels.estimators.predictor import KnotCurve, interpolation
 from semimodels.inference.covariance import Covariance
@@ -161,7 +161,7 @@ class LinearCurves:
             return 0.0
         if (term, covariance) not in self._overlaps:
             # The sum of the smoother's weights between rows that the covariance links.
-            ones = np.ones(len(self.rest)) if design.weights is None else np.sqrt(design.weights)
+            ones = np.sqrt(or_ones(design.weights, len(self.rest)))
             links = covariance.excess(span, ones, design.counts)[span.parts[term]]
             self._overlaps[term, covariance] = max(
                 float(np.vdot(self._map(term, 0, False), links)), 0

@@ -7,7 +7,7 @@ from math import prod
 import numpy as np
 from scipy import sparse, spatial, special
 
-from semimodels.arrays import Array, Matrix, chunks, dense, scale_rows, side_by_side
+from semimodels.arrays import Array, Matrix, chunks, dense, or_ones, scale_rows, side_by_side
 from semimodels.design.record import Design, MeanFunction
 from semimodels.design.validation import Observed, TwoSamples
 from semimodels.estimators.conditional import Continuous, Discrete
@@ -75,7 +75,7 @@ def _check_size(count: float, remedy: str) -> None:
 
 def _masses(design: Design) -> Array:
     """Row weights that sum to the number of rows."""
-    mass = np.ones(len(design.endog)) if design.total_weights is None else design.total_weights
+    mass = or_ones(design.total_weights, len(design.endog))
     return mass * (design.nobs / mass.sum())
 
 
@@ -89,7 +89,7 @@ def _sieve(samples: TwoSamples, inputs: Array, seeds: tuple[int, ...]) -> Sieve:
     shared = np.concatenate([samples.primary.features[::stride], samples.validation.features])
     counts = None
     if any(design.counts is not None for design in designs):
-        each = [np.ones(len(d.endog)) if d.counts is None else d.counts for d in designs]
+        each = [or_ones(d.counts, len(d.endog)) for d in designs]
         counts = np.concatenate([each[0][::stride], each[1]])
     bases = Bases(inputs, designs[1].counts, shared, counts, seeds)
     return Sieve(bases, bases(inputs), _masses(designs[1]) / samples.design_effect, seeds)
@@ -104,7 +104,7 @@ def with_clusters(samples: TwoSamples, groups: Array) -> TwoSamples:
     root = np.sqrt(sieve.mass)
     columns, truth = (sieve.columns(sieve.bases.linear) * root).T, scale_rows(samples.truth, root)
     scores = scale_rows(truth - columns @ np.linalg.lstsq(columns, truth)[0], root)
-    apart = np.square(scores).T @ (np.ones(len(root)) if counts is None else 1 / counts)
+    apart = np.square(scores).T @ (1 / or_ones(counts, len(root)))
     ratio = np.square(group_sums(scores, groups)).sum(axis=0) / (apart + 1e-300)
     return replace(samples, design_effect=max(float(ratio.max()), 1.0))
 
@@ -279,12 +279,9 @@ class Published:
         weights = sparse.vstack(parts, format="csr")
         return scale_rows(weights, 1 / np.maximum(weights.sum(axis=1), max(self.floor, 1e-300)))
 
-    def average(self, rows: Observed) -> Design:
-        weights, known, exog = (
-            self.weights(rows),
-            self.known.design,
-            rows.design.exog.copy(order="F"),
-        )
+    def average(self, rows: Observed, weights: Matrix = None) -> Design:
+        weights = self.weights(rows) if weights is None else weights
+        known, exog = self.known.design, rows.design.exog.copy(order="F")
         exog[:, self.affected] = weights @ known.exog[:, self.affected]
         return averaged(
             rows.design, exog, known.nonlinear.data if known.nonlinear else exog, weights

@@ -6,31 +6,25 @@ from functools import cached_property
 
 import numpy as np
 
-from semimodels.arrays import Array, Matrix, product, scale_rows, take
-from semimodels.design.record import Design
+from semimodels.arrays import Array, Matrix, or_ones, scale_rows, take
 from semimodels.design.validation import TwoSamples
-from semimodels.estimators.correction import Corrected, Discrepancy, Weighting, correct, weigh
+from semimodels.estimators.correction import Corrected, Weighting
 from semimodels.estimators.first_stage import Adaptive, Published, check_strength, with_clusters
 from semimodels.estimators.nonlinear import (
-    RoughFit,
     check_interior,
-    choose_bandwidths,
     fit_nonlinear,
-    solve_nonlinear,
 )
-from semimodels.estimators.predictor import mean_and_slopes
-from semimodels.estimators.profile import fit_linear, solve_given
+from semimodels.estimators.profile import fit_linear
 from semimodels.estimators.record import Deletion
-from semimodels.estimators.regression import RegressionFit, per_copy, regression_fields
+from semimodels.estimators.regression import RegressionFit, per_copy
 from semimodels.estimators.residual_equations import ResidualEquations
-from semimodels.estimators.stacking import BlockFamily, join_optional, stack
+from semimodels.estimators.stacking import join_optional
+from semimodels.estimators.two_samples import solve_adaptive, solve_published
 from semimodels.exceptions import SemimodelsError
 from semimodels.inference.covariance import Covariance
 from semimodels.inference.moments import Moments
 from semimodels.inference.scores import Sample, Scores
 from semimodels.linalg import cross
-from semimodels.smoothing.criterion import Dependence
-from semimodels.smoothing.family import Family
 from semimodels.smoothing.kernels import Kernel
 from semimodels.smoothing.span import Span
 
@@ -170,14 +164,27 @@ class MismeasuredFit(RegressionFit):
         return out
 
     def moments(self, block: int) -> Moments:
+        """Each row's equation is moved to its jackknife value.
+
+        A few validation rows can have most of the leverage. Allowing for that through the cut-off
+        alone would put the limits far out on the flat part of the profile.
+        """
+        slack = 1 - np.append(self.joint.leverage, self._first_leverage)
+        return self._moments(1 / np.where(slack > 1e-8, slack, 1))
+
+    def perturbed(self, points: Array | None) -> list[Moments]:
+        return [self._moments(None)]
+
+    def _moments(self, stretch: Array | None) -> Moments:
+        """The regression's rows, then the first stage's, each times `stretch` at the estimate."""
         joint, first, size = self.joint, len(self.design.endog), len(self.joint.design.endog)
         check_interior(getattr(joint, "bound", ()))
         sample, design = self._first_sample(self._first), joint.design
-        total = scale_rows(
-            joint.solution.resid, design.total_weights
-        ) @ joint.solution.columns + self._first.sum(axis=0)
         counts = join_optional(design.counts, sample.counts, (size, len(self._first)))
-        offset = sample.design - total / self.samples.validation.design.nobs
+        own = scale_rows(joint.solution.columns, scale_rows(joint.solution.resid, design.weights))
+        offset = scale_rows(np.concatenate([own.T, sample.design.T], axis=1).T, stretch)
+        offset[size:] -= or_ones(counts, len(offset)) @ offset / self.samples.validation.design.nobs
+        offset[:size] -= own
         equations = ResidualEquations(joint, counts, offset)
         return Moments(
             equations,
@@ -226,106 +233,16 @@ class MismeasuredFit(RegressionFit):
         return fit_mismeasured(samples, self.recipe)
 
 
-def _least_squares(
-    design: Design,
-    known: Design | None,
-    width: float | None,
-    start: Array,
-    dependence: Dependence | None,
-) -> tuple[Family, RegressionFit]:
-    """The primary rows' smoothers, and the fit of those rows with any `known` ones."""
-    family = own = design.family()
-    selection = choose_bandwidths(design, family, start, dependence)
-    if known is not None:
-        ratio = design.nobs / known.nobs
-        widths = tuple(
-            bw * ratio ** (1 / (4 + len(bw))) if width is None else np.full(len(bw), width)
-            for bw in selection.bws
-        )
-        design = stack(design, known)
-        own = BlockFamily(design, family, known, widths)
-    if design.nonlinear is not None:
-        return family, solve_nonlinear(design, own, selection, start, rough=width is None)
-    return family, solve_given(design, own, selection)
-
-
-def _outside(samples: TwoSamples) -> tuple[int, tuple[str, ...]]:
-    """How many primary rows lie beyond the validation rows, with a warning if too many."""
-    primary, known = samples.primary, samples.validation.features
-    beyond = ((primary.features < known.min(axis=0)) | (primary.features > known.max(axis=0))).any(
-        axis=1
-    )
-    count = int(scale_rows(1.0 * beyond, primary.design.counts).sum())
-    share = count / primary.design.nobs
-    message = (
-        f"{share:.0%} of the primary rows lie beyond the validation sample's range, where the "
-        "first stage is extrapolated."
-    )
-    return count, (message,) * (share > 0.1 + 6 * known.shape[1] / samples.validation.design.nobs)
-
-
 def fit_mismeasured(
     samples: TwoSamples, recipe: Recipe, covariance: Covariance | None = None
 ) -> MismeasuredFit:
     dependence = None if covariance is None else covariance.hook
     if covariance is not None and covariance.groups:
         samples = with_clusters(samples, covariance.groups[0][len(samples.primary.features) :])
-    remarks, known, weighting = check_strength(samples), samples.validation.design, None
-    stage = (
-        Adaptive(samples)
-        if recipe.first_stage == "adaptive"
-        else Published(samples, recipe.kernel, recipe.bw, recipe.floor)
-    )
-    design = stage.average(samples.primary)
-    if isinstance(stage, Adaptive):
-        weighting, rough = weigh(samples, stage, design)
-        design = replace(design, weights=product(design.weights, weighting.primary))
+    remarks = check_strength(samples)
+    if recipe.first_stage == "adaptive":
+        fields = solve_adaptive(samples, recipe.use_response, dependence, remarks)
     else:
-        rough = RoughFit(design)()[0]
-    start, width = rough[: len(rough) - len(design.names)], getattr(stage, "bw", None)
-    family, joint = _least_squares(
-        design, known if recipe.use_response else None, width, start, dependence
-    )
-    if design.nonlinear is not None and joint.design.nonlinear is not None:  # share one table
-        design = replace(
-            design, nonlinear=replace(joint.design.nonlinear, data=design.nonlinear.data)
-        )
-
-    first = len(design.endog)
-    discrepancy = Discrepancy(
-        known, stage.average(samples.validation), family, joint.selection.bws, weighting is None
-    )
-    if isinstance(stage, Adaptive) and weighting is not None:
-        found = correct(joint, samples, stage, discrepancy, weighting.validation)
-    else:
-        assert isinstance(stage, Published)
-        own, errors, _ = discrepancy(joint.params, mean_and_slopes(design, joint.params)[1])
-        mass = [
-            d.nobs if d.total_weights is None else d.total_weights.sum() for d in (design, known)
-        ]
-        misfit = scale_rows(own @ joint.solution.basis, scale_rows(errors, known.total_weights))
-        found = Corrected(
-            joint, misfit * mass[0] / mass[1], joint.solution.basis, 0 * errors, errors
-        )
-        if empty := np.mean(stage.weights(samples.primary).sum(axis=1) == 0):
-            remarks += (
-                f"The kernel first stage reaches no validation row from {empty:.1%} of the "
-                "primary rows, which biases it.",
-            )
-
-    solution = found.joint.solution
-    solution = replace(solution, columns=solution.columns[:first], resid=solution.resid[:first])
-    fields = regression_fields(
-        design, family, joint.selection, getattr(joint.smoother, "first", joint.smoother), solution
-    )
-    outside, beyond = _outside(samples)
-    fields["warnings"] = joint.warnings + remarks + beyond
-    return MismeasuredFit(
-        **fields,
-        samples=samples,
-        recipe=recipe,
-        stage=stage,
-        weighting=weighting,
-        corrected=found,
-        outside=outside,
-    )
+        stage = Published(samples, recipe.kernel, recipe.bw, recipe.floor)
+        fields = solve_published(samples, stage, recipe.use_response, dependence, remarks)
+    return MismeasuredFit(**fields, samples=samples, recipe=recipe)

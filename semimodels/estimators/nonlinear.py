@@ -5,7 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from semimodels.arrays import Array, product, scale_rows, side_by_side, times
+from semimodels.arrays import Array, or_ones, product, scale_rows, side_by_side, times
 from semimodels.design.record import Design, NonlinearTerm
 from semimodels.estimators.optimiser import minimise
 from semimodels.estimators.regression import RegressionFit, regression_fields
@@ -192,7 +192,7 @@ def solve_nonlinear(
     columns = side_by_side([own[:, :-1], exog, own[:, -1]])
     sample = design.take(np.arange(0, len(columns), max(len(columns) // 500, 1)))
     raw = side_by_side([_linearised(sample, found)[:, :-1], sample.exog])
-    floors = noise_floors(raw, np.ones(len(columns)) if family.weights is None else family.weights)
+    floors = noise_floors(raw, or_ones(family.weights, len(columns)))
     solution, bound = finish(
         design.nonlinear, found, columns, floors, family.weights, design.coefficient_names
     )

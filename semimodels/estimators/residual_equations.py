@@ -11,7 +11,7 @@ from semimodels.estimators.regression import RegressionFit, root_weights
 class ResidualEquations(Equations):
     """The equations q_i(theta) e_i(theta) + offset_i, where q is the slope of the fitted mean.
 
-    `offset` holds further rows, which do not depend on theta.
+    `offset` does not depend on theta. It may have more rows than the fit, where it stands alone.
     """
 
     def __init__(
@@ -21,7 +21,7 @@ class ResidualEquations(Equations):
         self.origin, self.basis = fit.solution.coefficients, fit.solution.basis
         self.curved = len(fit.design.nonlinear.names) if fit.design.nonlinear else 0
         self.size = len(self.origin)
-        self.rows = len(fit.leverage) + (0 if offset is None else len(offset))
+        self.rows = len(fit.leverage if offset is None else offset)
         self.steps = 1e-6 * np.linalg.norm(self.basis, axis=1) * np.sqrt(fit.ssr)
         self._known: dict[bytes, tuple[Array, Array]] = {}
 
@@ -41,11 +41,15 @@ class ResidualEquations(Equations):
         q, resid = self._known[key]
         return q, resid - q @ np.linalg.solve(self.basis, coefficients - base)
 
-    def _stack(self, rows: Array, extra: Array | None) -> Array:
-        return rows if extra is None else np.concatenate([rows, extra])
+    def _onto(self, rows: Array, base: Array | None) -> Array:
+        if base is None:
+            return rows
+        out = base.copy(order="F")
+        out[: len(rows)] += rows
+        return out
 
     def values(self, theta: Array) -> Array:
-        return self._stack(scale_rows(*self._parts(self.origin + self.basis @ theta)), self.offset)
+        return self._onto(scale_rows(*self._parts(self.origin + self.basis @ theta)), self.offset)
 
     def expand(self, theta: Array) -> Expansion:
         at = self.origin + self.basis @ theta
@@ -59,7 +63,7 @@ class ResidualEquations(Equations):
             out = scale_rows(q, -(q @ lam))
             for bend, row in zip(bends, self.basis):
                 out += np.outer(row, bend @ lam).T
-            return self._stack(out, still)
+            return self._onto(out, still)
 
         def jacobian(w: Array) -> Array:
             bent = (np.outer(w[:own] @ bend, row) for bend, row in zip(bends, self.basis))
@@ -74,5 +78,5 @@ class ResidualEquations(Equations):
             return (out + out.T) / 2
 
         return Expansion(
-            self._stack(scale_rows(q, resid), self.offset), gradients, jacobian, curvature
+            self._onto(scale_rows(q, resid), self.offset), gradients, jacobian, curvature
         )

@@ -8,7 +8,7 @@ from math import prod
 import numpy as np
 from scipy import special
 
-from semimodels.arrays import Array, scale_rows
+from semimodels.arrays import Array, or_ones, scale_rows
 from semimodels.estimators.local import quantiles
 from semimodels.linalg import gram, triangle, whitener
 
@@ -75,7 +75,7 @@ class Bases:
             (),
             *((j,) * k for j in others for k in range(1, 2 + 4 * (self.owner.count(j) > 1))),
         ]
-        mass = np.ones(len(pooled)) if pooled_counts is None else pooled_counts
+        mass = or_ones(pooled_counts, len(pooled))
         for j in [j for j in seeds if self.owner.count(j) > 1 and others]:
             kept, slopes = _trend(_products(columns, columns, terms), columns[j], mass)
             own = [terms[k] for k in kept]

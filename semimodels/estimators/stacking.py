@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from semimodels.arrays import Array
+from semimodels.arrays import Array, or_ones
 from semimodels.design.record import Design
 from semimodels.estimators.first_stage import Averaged
 from semimodels.smoothing.family import Bandwidths, Family, Smoother
@@ -23,7 +23,7 @@ def join_optional(
     """Join two optional weight vectors; None stands for ones."""
     if first is None and second is None:
         return None
-    return np.concatenate([np.ones(n) if w is None else w for w, n in zip((first, second), sizes)])
+    return np.concatenate([or_ones(w, n) for w, n in zip((first, second), sizes)])
 
 
 def stack(primary: Design, validation: Design) -> Design:

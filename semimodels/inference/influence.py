@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from semimodels.arrays import Array, chunks, inverse_order, scale_rows, times
+from semimodels.arrays import Array, chunks, inverse_order, or_ones, scale_rows, times
 from semimodels.emplike.profile import find_peak
 from semimodels.inference.moments import Moments
 from semimodels.inference.scores import Pieces
@@ -36,7 +36,7 @@ def solve_without(part: Moments, rows: Array, total: int) -> Array:
     equations, gone = part.equations, np.isin(np.arange(total)[part.rows], rows)
     if not gone.any():
         return part.peak.theta
-    counts = np.ones(len(gone)) if equations.counts is None else equations.counts
+    counts = or_ones(equations.counts, len(gone))
     counts = counts - gone * (1 if len(rows) == 1 else counts)
     kept = np.flatnonzero(counts)
     return find_peak(equations.resample(kept, counts[kept]), part.peak.theta).theta

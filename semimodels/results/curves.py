@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from semimodels.arrays import Array
+from semimodels.arrays import Array, or_ones
 from semimodels.design.table import Table
 from semimodels.design.values import Axis
 from semimodels.estimators.curves import is_flat
@@ -198,7 +198,7 @@ class CurveResults(EmpiricalResults):
     ) -> pd.DataFrame:
         """Each curve's slope averaged over the sample's rows, with an interval and a p-value."""
         fit, rows = self._fit, {}
-        weights = np.ones(len(fit.design.endog)) if (w := fit.design.total_weights) is None else w
+        weights = or_ones(fit.design.total_weights, len(fit.design.endog))
         for name in self._choose(term):
             j, k = self._curves[name]
             spec = fit.design.smooths[j]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from semimodels.arrays import Array
+from semimodels.arrays import Array, or_ones
 from semimodels.exceptions import DataError, check_choice
 from semimodels.smoothing.additive import KnotSystem
 from semimodels.smoothing.criterion import Criterion, Dependence, Scorer
@@ -144,7 +144,7 @@ class Search:
 
 def _cross_validation(family: Family, columns: Array) -> Callable[[int, Bandwidths], Scorer]:
     """Leave-one-out error, which needs every row's leverage and so a whole fit each time."""
-    weights = np.ones(len(columns)) if family.weights is None else family.weights
+    weights = or_ones(family.weights, len(columns))
 
     def error(bws: Bandwidths) -> float:
         smoother = family.smoother(bws, len(columns))

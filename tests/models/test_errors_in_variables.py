@@ -1,3 +1,5 @@
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,6 +11,7 @@ from semimodels.exceptions import (
     DataError,
     IdentificationError,
     IdentificationWarning,
+    SemimodelsWarning,
     SpecificationError,
 )
 from semimodels.formula.api import errors_in_variables, partially_nonlinear
@@ -198,3 +201,14 @@ def test_rows_beyond_the_validation_range_are_counted():
 def test_misplaced_variables(formula, message):
     with pytest.raises(SpecificationError, match=message):
         build(formula, *split("A", 50, 100)[1:])
+
+
+def test_el_limits_stay_near_walds_when_a_validation_row_has_high_leverage():
+    lengths = []
+    for seed in range(40):
+        data, formula, _ = draw(np.random.default_rng(seed), "A", 330)
+        options = {"validation": data[:30], "surrogates": {"x": "w"}}
+        with warnings.catch_warnings(action="ignore", category=SemimodelsWarning):
+            res = sem.ErrorsInVariables.from_formula(formula, data[30:], **options).fit()
+        lengths.append(np.ptp(res.conf_int_el("b")) / np.ptp(res.conf_int().loc["b"]))
+    assert 0.9 < np.median(lengths) < 1.25 and np.quantile(lengths, 0.9) < 2
