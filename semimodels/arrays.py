@@ -62,6 +62,40 @@ def or_ones(weights: Array | None, rows: int) -> Array:
     return np.ones(rows) if weights is None else weights
 
 
+def sort_with_order(values: Array) -> tuple[Array, Array]:
+    """Finite values in order, and the position that each came from.
+
+    Each position rides in the low bits of its rounded value, since NumPy sorts integers several
+    times faster than it finds an order.
+    """
+    bits, low = len(values).bit_length(), values.min()
+    keys = ((values - low) / ((values.max() - low) or 1) * 2.0 ** (62 - bits)).astype(np.int64)
+    keys <<= bits
+    keys |= np.arange(len(values))
+    keys.sort()
+    keys &= (1 << bits) - 1
+    ordered = values.take(keys)
+    if (ordered[1:] < ordered[:-1]).any():  # rounding made some neighbours equal
+        mend = np.argsort(ordered, kind="stable")
+        return ordered.take(mend), keys.take(mend)
+    return ordered, keys
+
+
+def distinct(ordered: Array) -> Array:
+    """The distinct values of a sorted array."""
+    new = ordered[1:] != ordered[:-1]
+    return ordered if new.all() else ordered[np.concatenate([[True], new])]
+
+
+def distinct_codes(values: Array) -> tuple[Array, Array]:
+    """The distinct values in order, and each value's place among them."""
+    ordered, order = sort_with_order(values)
+    new = np.concatenate([[True], ordered[1:] != ordered[:-1]])
+    codes = np.empty_like(order)
+    codes[order] = np.arange(len(order)) if new.all() else new.cumsum() - 1
+    return ordered[new], codes
+
+
 def inverse_order(order: Array) -> Array:
     """Where each position stands in a permutation."""
     place = np.empty_like(order)

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import block_diag, lapack
 
-from semimodels.arrays import Array, Matrix, chunks, dense, or_ones
+from semimodels.arrays import Array, Matrix, chunks, dense, or_ones, scale_rows, times
 
 _PIVOT = 1e-12
 
@@ -104,6 +104,15 @@ def gram(columns: Array, weights: Array | None = None) -> Array:
         block = columns[part].T
         out += (block * weights[part]) @ block.T
     return out
+
+
+def project_out(columns: Array, onto: Array, along: Array, weights: Array | None) -> Array:
+    """Take onto along' W columns from `columns`, in place. One that all but vanishes becomes 0."""
+    loads, before = scale_rows(along, weights).T @ columns, np.einsum("ij,ij->j", columns, columns)
+    for part in chunks(*columns.shape):
+        columns[part] -= times(onto[part], loads)
+    columns[:, np.einsum("ij,ij->j", columns, columns) < 1e-12 * before] = 0
+    return columns
 
 
 def row_forms(left: Matrix, matrix: Array, right: Matrix) -> Array:

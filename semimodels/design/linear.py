@@ -7,7 +7,6 @@ from math import prod
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import patsy
 
 from semimodels.arrays import Array
@@ -61,7 +60,7 @@ class Coding:
                     raise IdentificationError(f"{variable.label} has only the level {levels[0]!r}")
                 self.levels[variable], self.widths[variable] = levels, len(levels)
                 contrast = value.contrast if isinstance(value, Declared) else None
-                first = pd.Series(levels[:1], dtype=object)
+                first = np.fromiter(levels[:1], object)
                 prototype[variable.label] = patsy.builtins.C(first, contrast, list(levels))
             else:
                 self.trained[variable] = numbers(value, variable.label).reshape(rows, -1)

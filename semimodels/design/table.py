@@ -106,10 +106,9 @@ class Table:
 
 
 def is_missing(column: pd.Series) -> Array:
-    missing = column.isna().to_numpy()
     if types.is_float_dtype(column.dtype) and not isinstance(column.dtype, np.dtype):
         return np.isnan(column.to_numpy(float, na_value=np.nan))  # these hold NaN beside NA
-    return missing
+    return np.asarray(column.array.isna())
 
 
 def complete_rows(columns: Iterable[tuple[str, pd.Series]], rows: Array, missing: str) -> Array:
@@ -130,10 +129,14 @@ def complete_rows(columns: Iterable[tuple[str, pd.Series]], rows: Array, missing
 def plain(column: pd.Series, rows: Array | None = None) -> pd.Series:
     """Some complete rows of a column, as float64, int64, bool, dates, text or categories."""
     if rows is not None and not rows.all():
-        column = pd.Series(column.array[rows], name=column.name, copy=False)
-    elif not column.index.equals(pd.RangeIndex(len(column))):
-        column = column.reset_index(drop=True)
+        column = pd.Series(column.array[rows], name=column.name, dtype=column.dtype, copy=False)
+    elif (
+        not isinstance(column.index, pd.RangeIndex) or column.index.start or column.index.step != 1
+    ):
+        column = pd.Series(column.array, name=column.name, dtype=column.dtype, copy=False)
     if column.dtype in (np.float64, np.int64) or isinstance(column.dtype, pd.CategoricalDtype):
+        return column
+    if len(column) and isinstance(column.array[0], str):
         return column
     kind = types.infer_dtype(column)
     if kind == "unknown-array":

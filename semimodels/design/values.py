@@ -42,12 +42,16 @@ def _example(column: pd.Series) -> str:
     return repr(next((str(value) for value in values if not _is_number(value)), str(values[0])))
 
 
+def _series(value: Any) -> pd.Series:
+    return plain(value if isinstance(value, pd.Series) else pd.Series(value, copy=False))
+
+
 def numbers(value: Any, label: str) -> Array:
     """Finite float64 values, (n,) or (n, k)."""
     if isinstance(value, Declared):
         raise DataError(f"{label} must be numeric, not a factor")
     if np.ndim(value) == 1:
-        value = plain(value if isinstance(value, pd.Series) else pd.Series(value))
+        value = _series(value)
         if isinstance(value.dtype, pd.CategoricalDtype):
             raise DataError(f"{label} is categorical but must be numeric; convert it")
         if value.dtype.kind in "Mm":
@@ -71,7 +75,7 @@ def numbers(value: Any, label: str) -> Array:
 def is_factor(value: Any) -> bool:
     if isinstance(value, Declared):
         return True
-    return np.ndim(value) == 1 and plain(pd.Series(value, copy=False)).dtype.kind not in "fiMmc"
+    return np.ndim(value) == 1 and _series(value).dtype.kind not in "fiMmc"
 
 
 def check_variants(levels: pd.Index, label: str) -> None:
@@ -79,7 +83,7 @@ def check_variants(levels: pd.Index, label: str) -> None:
     if types.is_numeric_dtype(levels.dtype) or levels.dtype.kind in "Mm":
         return
     seen: dict[str, Any] = {}
-    for level in levels[:MAX_COLUMNS]:
+    for level in np.asarray(levels)[:MAX_COLUMNS]:
         key = unicodedata.normalize("NFKC", str(level)).strip()
         key = key.casefold() if len(key) > 2 else key  # "Aa" and "AA" are often meant to differ
         if key in _BLANKS:
@@ -89,10 +93,11 @@ def check_variants(levels: pd.Index, label: str) -> None:
 
 
 def _check_text(column: pd.Series, codes: Array, levels: pd.Index, label: str) -> None:
-    sample = [str(level) for level in levels[codes[:: max(len(codes) // 200, 1)]]]
+    sampled, counts = np.unique(codes[:: max(len(codes) // 200, 1)], return_counts=True)
+    texts = list(map(str, np.asarray(levels)[sampled]))
     for pattern, kind in ((_DATE, "dates"), (_NUMBER, "numbers")):
-        matched = {text: bool(pattern.fullmatch(text)) for text in set(sample)}
-        if max(np.mean(list(matched.values())), np.mean([matched[t] for t in sample])) >= 0.5:
+        matched = [bool(pattern.fullmatch(text)) for text in texts]
+        if 2 * sum(matched) >= len(texts) or 2 * (counts @ matched) >= counts.sum():
             raise DataError(
                 f"{label} holds {kind} stored as text, such as {_example(column)}; "
                 f"convert it, or write C({label}) if it is a factor"
@@ -103,7 +108,7 @@ def _check_text(column: pd.Series, codes: Array, levels: pd.Index, label: str) -
 def factor_levels(value: Any, label: str) -> tuple[Array, tuple[Any, ...]]:
     """Codes and levels of a factor, without the levels that no row has."""
     declared = isinstance(value, Declared)
-    column = plain(pd.Series(value.data if declared else value, copy=False))
+    column = _series(value.data if declared else value)
     if len(column) > 20 * MAX_COLUMNS and column.iloc[: 2 * MAX_COLUMNS].nunique() > MAX_COLUMNS:
         column = column.iloc[: 2 * MAX_COLUMNS]  # enough to refuse it, without sorting the rest
     codes, levels = label_codes(column)

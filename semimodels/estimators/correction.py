@@ -20,7 +20,7 @@ from semimodels.estimators.first_stage import Adaptive
 from semimodels.estimators.nonlinear import RoughFit
 from semimodels.estimators.predictor import interpolation, mean_and_slopes
 from semimodels.estimators.regression import RegressionFit
-from semimodels.estimators.solve import least_squares
+from semimodels.estimators.solve import Solution, least_squares
 from semimodels.exceptions import ConvergenceError
 from semimodels.linalg import gram, whitener
 from semimodels.smoothing.family import Bandwidths, Family
@@ -117,6 +117,16 @@ class Corrected:
     errors: Array  # (n,) D, weighted to have one variance
 
 
+def _solution_at(joint: RegressionFit, coefficients: Array) -> tuple[Array, Solution]:
+    """A nonlinear mean's slopes at `coefficients`, and the least-squares record there."""
+    mean, slopes = mean_and_slopes(joint.design, coefficients)
+    left = joint.smoother.residuals(side_by_side([slopes, joint.design.endog - mean]))
+    if not np.isfinite(left).all():
+        raise ConvergenceError("the correction for the first stage's error left nl()'s domain")
+    found = least_squares(left[:, :-1], left[:, -1], joint.family.weights, joint.names)
+    return slopes, replace(found, coefficients=coefficients, resid=left[:, -1])
+
+
 def correct(
     joint: RegressionFit,
     samples: TwoSamples,
@@ -149,12 +159,11 @@ def correct(
         limit = 4 * scale + 0.5 * size
         damping, last = min(1 if size < last else 0.5, limit / np.linalg.norm(step)), size
         coefficients = solution.coefficients + damping * solution.basis @ step
-        mean, slopes = mean_and_slopes(design, coefficients)
-        left = joint.smoother.residuals(side_by_side([slopes, design.endog - mean]))
-        if not np.isfinite(left).all():
-            raise ConvergenceError("the correction for the first stage's error left nl()'s domain")
-        found = least_squares(left[:, :-1], left[:, -1], joint.family.weights, joint.names)
-        solution = replace(found, coefficients=coefficients, resid=left[:, -1])
+        if design.nonlinear is None:
+            resid = solution.resid - solution.columns @ (damping * step)
+            solution = replace(solution, coefficients=coefficients, resid=resid)
+        else:
+            slopes, solution = _solution_at(joint, coefficients)
         gap = scale_rows(solution.resid, joint.family.weights) @ solution.columns
     else:
         raise ConvergenceError(

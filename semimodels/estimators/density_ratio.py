@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from semimodels.arrays import Array, or_ones, scale_rows, side_by_side, times
+from semimodels.arrays import Array, chunks, or_ones, scale_rows, side_by_side, times
 from semimodels.design.record import Design
 from semimodels.estimators.case_control import CaseControl, ascend, softened_fit
 from semimodels.estimators.links import EXP, Link
@@ -21,7 +21,7 @@ from semimodels.estimators.series import rank_cosines
 from semimodels.exceptions import ConvergenceError
 from semimodels.inference.moments import Moments
 from semimodels.inference.scores import Linearisation, Sample, Scores
-from semimodels.linalg import gram
+from semimodels.linalg import gram, project_out
 from semimodels.smoothing.criterion import Dependence
 from semimodels.smoothing.search import Selection
 
@@ -216,18 +216,17 @@ class RatioFit(Fit):
         chance = problem.terms(theta, np.zeros(0)).chance
         information, slope = mass * chance * (1 - chance), np.minimum(slope, 10)
         nuisance = whitened(x * slope, information, 0, False)[0].T
-        extra = (extra.T * slope).T
-        columns = extra - times(nuisance, nuisance.T @ scale_rows(extra, information))
-        columns[:, np.linalg.norm(columns, axis=0) < 1e-6 * np.linalg.norm(extra, axis=0)] = 0
+        extra *= np.reshape(slope, (-1, 1))
+        columns = project_out(extra, nuisance, nuisance, information)
         leverage = per_copy(information * np.square(nuisance).sum(axis=1), counts)
-        scores = scale_rows(columns, design.endog - chance)
+        pull = np.zeros((len(others), columns.shape[1]))
         if len(others):  # the error in the estimated share moves the scores too
-            pull = np.linalg.solve(
-                gram(others.T, mass * share * (1 - share)),
-                others @ scale_rows(columns, information),
-            )
-            scores -= scale_rows(others.T @ pull, design.endog - share)
-        return Scores((Sample(scores, weights, leverage, counts),), design.nobs, self.rank)
+            spread = gram(others.T, mass * share * (1 - share))
+            pull = np.linalg.solve(spread, others * information @ columns)
+        resid, drift = design.endog - chance, scale_rows(others.T, design.endog - share)
+        for part in chunks(*columns.shape):
+            columns[part] = scale_rows(columns[part], resid[part]) - times(drift[part], pull)
+        return Scores((Sample(columns, weights, leverage, counts),), design.nobs, self.rank)
 
     def refit(self, design: Design) -> "RatioFit":
         return fit_ratio(design, self.link, self.points, self.corrected)

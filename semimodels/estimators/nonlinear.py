@@ -8,6 +8,7 @@ import numpy as np
 from semimodels.arrays import Array, or_ones, product, scale_rows, side_by_side, times
 from semimodels.design.record import Design, NonlinearTerm
 from semimodels.estimators.optimiser import minimise
+from semimodels.estimators.predictor import linearised
 from semimodels.estimators.regression import RegressionFit, regression_fields
 from semimodels.estimators.residual_equations import ResidualEquations
 from semimodels.estimators.series import rough_series
@@ -78,13 +79,6 @@ def check_interior(bound: tuple[str, ...]) -> None:
         )
 
 
-def _linearised(design: Design, own: Array) -> Array:
-    """nl()'s derivatives, then the response less nl()."""
-    assert design.nonlinear is not None
-    value, slopes = design.nonlinear.function.linearise(own, design.nonlinear.data)
-    return side_by_side([slopes, design.endog - value])
-
-
 @dataclass(frozen=True, kw_only=True)
 class NonlinearFit(RegressionFit):
     bound: tuple[str, ...]
@@ -115,7 +109,7 @@ def _solve(
 
     @lru_cache(maxsize=2)
     def partialled(key: bytes) -> Array:
-        return smoother.residuals(_linearised(design, np.frombuffer(key)))
+        return smoother.residuals(linearised(design, np.frombuffer(key)))
 
     def residuals(own: Array) -> Array:
         columns = partialled(own.tobytes())
@@ -168,7 +162,7 @@ def choose_bandwidths(
     """The criterion refits the linearised mean at each bandwidth, so a rough `start` is enough."""
     if fixed := fixed_bandwidths(design.smooths):
         return fixed
-    last = design.endog if design.nonlinear is None else _linearised(design, start)
+    last = design.endog if design.nonlinear is None else linearised(design, start)
     return select(family, side_by_side([design.exog, last]), dependence)
 
 
@@ -191,7 +185,7 @@ def solve_nonlinear(
     )
     columns = side_by_side([own[:, :-1], exog, own[:, -1]])
     sample = design.take(np.arange(0, len(columns), max(len(columns) // 500, 1)))
-    raw = side_by_side([_linearised(sample, found)[:, :-1], sample.exog])
+    raw = side_by_side([linearised(sample, found)[:, :-1], sample.exog])
     floors = noise_floors(raw, or_ones(family.weights, len(columns)))
     solution, bound = finish(
         design.nonlinear, found, columns, floors, family.weights, design.coefficient_names

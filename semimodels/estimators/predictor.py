@@ -40,6 +40,13 @@ def mean_and_slopes(design: Design, coefficients: Array) -> tuple[Array, Array]:
     return value + design.exog @ linear, side_by_side([slopes, design.exog])
 
 
+def linearised(design: Design, own: Array) -> Array:
+    """nl()'s derivatives, then the response less nl()."""
+    assert design.nonlinear is not None
+    value, slopes = design.nonlinear.function.linearise(own, design.nonlinear.data)
+    return side_by_side([slopes, design.endog - value])
+
+
 @dataclass(frozen=True)
 class Predictor:
     coefficients: Array

@@ -6,14 +6,13 @@ from functools import cached_property
 
 import numpy as np
 
-from semimodels.arrays import Array
+from semimodels.arrays import Array, distinct
 from semimodels.estimators.curves import spread, unbiased
 from semimodels.estimators.predictor import interpolation
 from semimodels.estimators.ratio_windows import Local, RatioWindows
 from semimodels.inference.covariance import Covariance
 from semimodels.inference.scores import Linearisation, Pieces, Sample, Scores
 from semimodels.smoothing.knots import choose_knots
-from semimodels.smoothing.windows import distinct
 
 _LARGE = 20_000  # rows, beyond which a window is slow enough to be worth saving
 

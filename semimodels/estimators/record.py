@@ -118,6 +118,9 @@ class Fit:
         """params less params without one copy of each row, as a new (rows, P) array."""
         raise NotImplementedError
 
+    def release(self) -> None:
+        """Forget what `dfbeta` was computed from, which is as large as the data."""
+
     @property
     def blocks(self) -> list[Array]:
         """The positions of the parameters that each empirical likelihood covers."""
@@ -136,7 +139,10 @@ class Fit:
         return [self.moments(0)]
 
     def null_scores(self, null: Array, extra: Array) -> Scores:
-        """Fit the columns `null` in place of the smooths, and give the scores of `extra`."""
+        """Fit the columns `null` in place of the smooths, and give the scores of `extra`.
+
+        `extra` may be overwritten.
+        """
         raise NotImplementedError
 
     def refit(self, design: Design) -> "Fit":

@@ -17,7 +17,7 @@ from semimodels.estimators.solve import Solution
 from semimodels.exceptions import DataError
 from semimodels.inference.moments import Moments
 from semimodels.inference.scores import Linearisation, Sample, Scores
-from semimodels.linalg import gram, whitener
+from semimodels.linalg import gram, project_out, whitener
 from semimodels.smoothing.family import Family, Smoother
 from semimodels.smoothing.search import Selection
 from semimodels.smoothing.span import Span
@@ -185,6 +185,9 @@ class RegressionFit(Fit):
     def dfbeta(self) -> Array:
         return transform(self.deletion_steps(), self.solution.basis.T)
 
+    def release(self) -> None:
+        self.__dict__.pop("_changes", None)
+
     def moments(self, block: int) -> Moments:
         solution, root = self.solution, root_weights(self.design)
         x, q = scale_rows(solution.slopes, root), scale_rows(solution.columns, root)
@@ -202,7 +205,7 @@ class RegressionFit(Fit):
             solution.coefficients,
             basis if free is None else basis @ free,
             slice(None),
-            lambda: self._changes[0],
+            lambda: self.deletion.hat,
             self.deletion_steps if free is None else lambda: self.deletion_steps() @ free,
             q,
         )
@@ -211,25 +214,36 @@ class RegressionFit(Fit):
         """The scores' columns, the residuals and the leverage, under the null."""
         design, weights = self.design, self.family.weights
         mean, slopes = self._mean_and_slopes()
-        blocks = [slopes, null, extra, design.endog - mean]
-        blocks += [] if design.instruments is None else [design.instruments]
-        effects = Family((), weights, design.counts, design.absorb).smoother((), len(mean))
-        joined = effects.residuals(side_by_side(blocks))
-        ends = np.cumsum([slopes.shape[1] + null.shape[1], extra.shape[1], 1])
-        x, extra, response, excluded = np.split(joined, ends, axis=1)
-        if design.absorb:  # a constant has become rounding error
-            x[:, np.abs(x).max(axis=0) < 1e-10 * np.abs(side_by_side(blocks[:2])).max(axis=0)] = 0
+        x, response, excluded = (
+            side_by_side([slopes, null]),
+            design.endog - mean,
+            design.instruments,
+        )
+        own: Array | float = 0.0
+        if design.absorb:
+            effects = Family((), weights, design.counts, design.absorb).smoother((), len(mean))
+            sizes, own = [np.abs(block).max(axis=0) for block in (x, extra)], effects.diagonal
+            x, extra, response = map(effects.residuals, (x, extra, response[:, None]))
+            for block, size in zip((x, extra), sizes):  # a constant has become rounding error
+                block[:, np.abs(block).max(axis=0) < 1e-10 * size] = 0
+            response, excluded = (
+                response[:, 0],
+                None if excluded is None else effects.residuals(excluded),
+            )
+        z = (
+            None
+            if excluded is None
+            else side_by_side([np.delete(x, design.endogenous, 1), excluded])
+        )
         x = fitted = times(x, whitener(gram(x, weights), 1e-11))
-        if design.instruments is not None:
-            z = side_by_side([np.delete(joined[:, : ends[0]], design.endogenous, 1), excluded])
+        if z is not None:
             z = times(z, whitener(gram(z, weights), 1e-11))
             loadings = scale_rows(z, weights).T @ x
             white = whitener(loadings.T @ loadings)
             x, fitted = times(x, white), times(z, loadings @ white)
-        resid = response[:, 0] - x @ (scale_rows(response[:, 0], weights) @ fitted)
-        columns = extra - times(fitted, x.T @ scale_rows(extra, weights))
-        columns[:, np.linalg.norm(columns, axis=0) < 1e-6 * np.linalg.norm(blocks[2], axis=0)] = 0
-        leverage = scale_rows(np.einsum("ij,ij->i", fitted, fitted), weights) + effects.diagonal
+        resid = response - x @ (scale_rows(response, weights) @ fitted)
+        columns = project_out(extra, fitted, x, weights)
+        leverage = scale_rows(np.einsum("ij,ij->i", fitted, fitted), weights) + own
         return columns, resid, per_copy(leverage, design.counts)
 
     def null_scores(self, null: Array, extra: Array) -> Scores:

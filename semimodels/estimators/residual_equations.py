@@ -1,10 +1,12 @@
 """The estimating equations of a nonlinear mean."""
 
+from functools import cached_property
+
 import numpy as np
 
-from semimodels.arrays import Array, scale_rows, side_by_side, times
+from semimodels.arrays import Array, scale_rows, times
 from semimodels.emplike.equations import Equations, Expansion
-from semimodels.estimators.predictor import mean_and_slopes
+from semimodels.estimators.predictor import linearised
 from semimodels.estimators.regression import RegressionFit, root_weights
 
 
@@ -25,6 +27,10 @@ class ResidualEquations(Equations):
         self.steps = 1e-6 * np.linalg.norm(self.basis, axis=1) * np.sqrt(fit.ssr)
         self._known: dict[bytes, tuple[Array, Array]] = {}
 
+    @cached_property
+    def _start(self) -> Array:
+        return linearised(self.fit.design, self.origin[: self.curved])
+
     @np.errstate(all="ignore")
     def _parts(self, coefficients: Array) -> tuple[Array, Array]:
         """The whitened slopes and the residuals. Linear coefficients need no new smoothing."""
@@ -32,10 +38,9 @@ class ResidualEquations(Equations):
         base = np.concatenate([own, self.origin[self.curved :]])
         if (key := own.tobytes()) not in self._known:
             q, resid = solution.columns, solution.resid
-            if (base != self.origin).any():
-                mean, slopes = mean_and_slopes(design, base)
-                left = self.fit.smoother.residuals(side_by_side([slopes, design.endog - mean]))
-                q, resid = times(left[:, :-1], self.basis), left[:, -1]
+            if (base != self.origin).any():  # only nl() and its slopes have changed
+                left = self.fit.smoother.residuals(linearised(design, own) - self._start)
+                q, resid = q + times(left[:, :-1], self.basis[: self.curved]), resid + left[:, -1]
             root = root_weights(design)
             self._known = {key: (scale_rows(q, root), scale_rows(resid, root))}
         q, resid = self._known[key]

@@ -153,7 +153,7 @@ class SemiparametricResults(PredictionResults):
         facts, frames, notes, extra = self._description
         letter, tests = "t" if self.use_t else "z", self._el_default
         limits = np.asarray(self.conf_int(alpha))
-        columns = {names[0]: self.params, **extra, names[1]: self.bse}
+        columns = {names[0]: self.params, **extra, names[1]: self._errors}
         if tests is None:
             columns |= {letter: self.tvalues, f"P>|{letter}|": self.pvalues}
         else:
@@ -161,9 +161,8 @@ class SemiparametricResults(PredictionResults):
         columns |= {f"[{alpha / 2:g}": limits[:, 0], f"{1 - alpha / 2:g}]": limits[:, 1]}
         if xname is not None and len(xname) != len(self._names):
             raise SpecificationError(f"xname needs {len(self._names)} names")
-        table = pd.DataFrame(
-            {k: np.asarray(v) for k, v in columns.items()}, self._labels if xname is None else xname
-        )
+        values = np.column_stack(list(columns.values()))
+        table = pd.DataFrame(values, self._labels if xname is None else xname, list(columns))
         facts = [("Dep. Variable:", yname or self._data.endog_name), *facts]
         return Report(
             title or self.model._TITLE, facts, [table] * bool(self._names) + frames, notes

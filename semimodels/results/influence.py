@@ -202,6 +202,7 @@ class Influence:
                 "curvature": self._local.curvature,
             }
         columns = {f"dfb_{name}": values for name, values in zip(names, self._dfbetas().T)}
+        self._fit.release()
         columns |= {name: self._measure(name) for name in _COLUMNS}
         columns |= {name: values.copy() for name, values in local.items()}
         return pd.DataFrame({k: v[self._own] for k, v in columns.items()}, self._index, copy=False)

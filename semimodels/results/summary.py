@@ -112,11 +112,12 @@ class Report:
         pairs = zip_longest(self.facts[:half], self.facts[half:], fillvalue=("", ""))
         out = [Table([[*left, *right] for left, right in pairs], False)]
         for frame in self.frames:
-            rows = [
-                [str(name), *map(text, frame.columns, values)]
-                for name, *values in frame.itertuples()
-            ]
-            out.append(Table([["", *frame.columns], *rows], True))
+            names, each = (
+                frame.columns.tolist(),
+                zip(frame.index.tolist(), frame.to_numpy().tolist()),
+            )
+            rows = [[str(name), *map(text, names, values)] for name, values in each]
+            out.append(Table([["", *names], *rows], True))
         return out
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import special
 from statsmodels.stats.contrast import (
     ContrastResults,
     MultiCompResult,
@@ -15,8 +16,21 @@ from statsmodels.stats.contrast import (
 from semimodels.arrays import Array
 from semimodels.design.restrictions import positions, restrictions
 from semimodels.exceptions import SpecificationError
-from semimodels.linalg import spectrum, whitener
+from semimodels.linalg import quadratic_form, spectrum
 from semimodels.results.core import CoreResults
+
+
+def _chi_squared(effect: Array, values: Array | float, matrix: Array) -> tuple[float, int]:
+    """The Wald statistic, and the number of distinct restrictions."""
+    if len(effect) == 1 and matrix[0, 0] > 0:
+        return quadratic_form(effect - values, matrix), 1
+    scale, spread, axes = spectrum(matrix)
+    gap = (effect - values) / scale
+    if np.linalg.norm(gap - axes @ (gap @ axes)) > 1e-5 * (1 + np.linalg.norm(gap)):
+        raise SpecificationError(
+            "the restrictions contradict each other, or are more than the clusters can test"
+        )
+    return float(np.square(gap @ axes) @ (1 / spread)), len(spread)
 
 
 class WaldResults(CoreResults):
@@ -55,15 +69,7 @@ class WaldResults(CoreResults):
         self, r_matrix: Any, cov_p: Any = None, *, use_f: bool | None = None, scalar: bool = True
     ) -> ContrastResults:
         """Test some linear restrictions jointly."""
-        effect, values, matrix = self._contrast(r_matrix, cov_p)
-        white, gap = whitener(matrix), effect - values
-        scale, _, axes = spectrum(matrix)
-        rank, scaled = white.shape[1], gap / scale
-        if np.linalg.norm(scaled - axes @ (scaled @ axes)) > 1e-5 * (1 + np.linalg.norm(scaled)):
-            raise SpecificationError(
-                "the restrictions contradict each other, or are more than the clusters can test"
-            )
-        statistic = float(np.square(gap @ white).sum())
+        statistic, rank = _chi_squared(*self._contrast(r_matrix, cov_p))
         if self.use_t if use_f is None else use_f:
             return ContrastResults(
                 F=statistic / rank, df_denom=self.df_resid_inference, df_num=rank
@@ -101,21 +107,31 @@ class WaldResults(CoreResults):
         scalar: bool = True,
     ) -> WaldTestResults:
         """Test each term's parameters jointly. The arguments are statsmodels'."""
-        terms, unit = self._terms(), np.eye(len(self._names))
-        tests = {name: unit[at] for name, at in terms.items() if len(at) > 1 or not skip_single}
+        terms = self._terms()
+        tests = {name: at for name, at in terms.items() if len(at) > 1 or not skip_single}
         for part in combine_terms or ():
-            tests[part] = unit[[j for name, at in terms.items() if part in name for j in at]]
-        found = {
-            name: self.wald_test(rows)
-            for name, rows in (tests | dict(extra_constraints or ())).items()
+            tests[part] = [j for name, at in terms.items() if part in name for j in at]
+            if not tests[part]:
+                raise SpecificationError(f"no term's name holds {part!r}")
+        contrasts = {k: (self._centre[at], 0.0, self._matrix[at][:, at]) for k, at in tests.items()}
+        contrasts |= {k: self._contrast(v, None) for k, v in dict(extra_constraints or ()).items()}
+        statistic, rank = np.reshape(
+            [_chi_squared(*each) for each in contrasts.values()], (-1, 2)
+        ).T
+        columns = {
+            "statistic": statistic,
+            "pvalue": special.chdtrc(rank, statistic),
+            "df_constraint": rank.astype(int),
         }
-        rows = [
-            (t.statistic, float(t.pvalue), t.dist_args[0], *t.dist_args[1:]) for t in found.values()
-        ]
-        columns = ["statistic", "pvalue", "df_constraint"] + ["df_denom"] * self.use_t
-        return WaldTestResults(
-            None, "F" if self.use_t else "chi2", None, pd.DataFrame(rows, list(found), columns)
-        )
+        if self.use_t:
+            df = np.full(len(rank), self.df_resid_inference)
+            columns |= {
+                "statistic": statistic / rank,
+                "pvalue": special.fdtrc(rank, df, statistic / rank),
+                "df_denom": df,
+            }
+        table = pd.DataFrame(columns, list(contrasts), copy=False)
+        return WaldTestResults(None, "F" if self.use_t else "chi2", None, table)
 
     def t_test_pairwise(
         self, term_name: str, method: Any = "hs", alpha: float = 0.05, factor_labels: Any = None

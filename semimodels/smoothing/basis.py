@@ -7,7 +7,7 @@ from itertools import product
 import numpy as np
 from scipy import sparse
 
-from semimodels.arrays import Array, Matrix, inverse_order, take
+from semimodels.arrays import Array, Matrix, inverse_order, scale_rows, take
 from semimodels.smoothing.knots import locate
 
 
@@ -63,35 +63,53 @@ class Basis:
             for low in range(start, stop, step)
         ]
 
-    @cached_property
-    def _place(self) -> Array:
-        return inverse_order(self.order)
+    def _thin(self, products: int) -> bool:
+        """Whether so many products a row cost less on all rows at once than cell by cell."""
+        return products * self.rows < 1_000 * len(self.filled)
+
+    def _by_cell(self, values: Array) -> Array:
+        """Sums over each cell's rows, along the last axis."""
+        return np.add.reduceat(values, self.filled.cumsum() - self.filled, axis=-1)
+
+    def _by_row(self, blocks: Array) -> Array:
+        """Each row's product of its own weights with its cell's block (width, k), as (k, n)."""
+        if self._thin(2 * blocks[0].size):
+            return np.einsum("kji,ji->ki", np.repeat(blocks.T, self.filled, axis=2), self.local)
+        out = np.empty((blocks.shape[2], self.rows))
+        for cell, run in self._pieces:
+            np.matmul(blocks[cell].T, self.local[:, run], out=out[:, run])
+        return out
 
     def gram(self, weights: Array | None) -> Matrix:
         """B' W B, as a sparse matrix."""
         width, ordered = len(self.local), take(weights, self.order)
-        blocks = np.zeros((len(self.filled), width, width))
-        for cell, run in self._pieces:
-            local = self.local[:, run]  # a copy, since BLAS's symmetric product is slower here
-            blocks[cell] += (local.copy() if ordered is None else local * ordered[run]) @ local.T
+        if self._thin(width**2):
+            blocks = self._by_cell(scale_rows(self.local.T, ordered).T[:, None] * self.local).T
+        else:
+            blocks = np.zeros((len(self.filled), width, width))
+            for cell, run in self._pieces:
+                local = self.local[:, run]  # a copy, since BLAS's symmetric product is slower here
+                blocks[cell] += (
+                    local.copy() if ordered is None else local * ordered[run]
+                ) @ local.T
         at = np.repeat(self.columns, width), np.tile(self.columns, width).ravel()
         return sparse.csr_array((blocks.ravel(), at), shape=(self.size, self.size))
 
     def cross(self, values: Array, weights: Array | None = None) -> Array:
         """B' W values, for (n, k) values."""
         out, ordered = np.empty((values.shape[1], self.size)), np.empty(self.rows)
-        starts, where = self.filled.cumsum() - self.filled, self.columns.T.ravel()
+        where = self.columns.T.ravel()
         local = (
             self.local if weights is None or not len(out) else self.local * weights.take(self.order)
         )
         for column, target in zip(values.T, out):
             column.take(self.order, out=ordered, mode="clip")
-            if self.rows > 500 * len(starts):
-                sums = np.zeros((len(starts), len(local)))
+            if self._thin(len(local)):
+                sums = self._by_cell(local * ordered).T
+            else:
+                sums = np.zeros((len(self.filled), len(local)))
                 for cell, run in self._pieces:
                     sums[cell] += local[:, run] @ ordered[run]
-            else:
-                sums = np.add.reduceat(local * ordered, starts, axis=1).T
             target[:] = np.bincount(where, sums.T.ravel(), self.size)
         return out.T
 
@@ -107,25 +125,20 @@ class Basis:
     def quadratic(self, matrix: Array) -> Array:
         """The diagonal of B matrix B'."""
         blocks, out = matrix[self.columns[..., None], self.columns[:, None]], np.empty(self.rows)
-        for cell, run in self._pieces:
-            np.einsum(
-                "ji,ji->i", blocks[cell] @ self.local[:, run], self.local[:, run], out=out[run]
-            )
-        return out.take(self._place)
+        out[self.order] = np.einsum("ji,ji->i", self._by_row(blocks), self.local)
+        return out
 
     def combine(self, values: Array) -> Array:
         """B values, for (K q, k) values."""
-        blocks, out = values[self.columns], np.empty((values.shape[1], self.rows))
-        for cell, run in self._pieces:
-            np.matmul(blocks[cell].T, self.local[:, run], out=out[:, run])
+        out = self._by_row(values[self.columns])
         for row in out:
-            row[:] = row.take(self._place, mode="clip")
+            row[self.order] = row.copy()
         return out.T
 
     @cached_property
     def matrix(self) -> Matrix:
         """B itself, with the same number of entries in each row."""
-        place = self._place
+        place = inverse_order(self.order)
         cell = np.repeat(np.arange(len(self.filled), dtype=np.int32), self.filled).take(place)
         data = np.ascontiguousarray(self.local.T).take(place, axis=0).ravel()
         columns = self.columns.astype(np.int32).take(cell, axis=0).ravel()

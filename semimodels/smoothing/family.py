@@ -6,7 +6,7 @@ from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
-from semimodels.arrays import Array
+from semimodels.arrays import Array, distinct
 from semimodels.exceptions import IdentificationError, SizeError
 from semimodels.smoothing.additive import Backfit, KnotSystem
 from semimodels.smoothing.basis import Basis
@@ -16,7 +16,8 @@ from semimodels.smoothing.knots import choose_knots, subdivide
 from semimodels.smoothing.local import LocalPolynomial, SortedRows
 from semimodels.smoothing.span import Span
 from semimodels.smoothing.term import SmoothTerm
-from semimodels.smoothing.windows import Windows, distinct, neighbour_distance
+from semimodels.smoothing.ties import Tied
+from semimodels.smoothing.windows import Windows, neighbour_distance
 
 Bandwidths: TypeAlias = tuple[Array, ...]  # one array for each term, one entry for each variable
 EXACT_VARYING_ROWS = 4_000
@@ -191,5 +192,8 @@ class Family:
     def smoother(self, bws: Bandwidths, rows: int) -> Smoother:
         if self.exact:
             self._systems = {}  # the search's bins are as large as the data
+            (term,), ((values,),) = self.terms, self._values
+            if term.by is None and 2 * len(values) <= rows:
+                return Tied(term, self.rows, values, float(bws[0][0]), self.weights)
             return self.local(bws)
         return self.binned(bws) if self.terms or self.absorb else NoSmoother(rows)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from semimodels.arrays import Array
+from semimodels.arrays import Array, distinct
 
 _PILOT = 1500
 
@@ -20,7 +20,7 @@ def choose_knots(values: Array, count: int) -> Array:
     if last > 2 * _PILOT:
         tail = np.geomspace(1, last / 50, 100).astype(int)
         even = np.linspace(0, last, _PILOT).astype(int)
-        ranks = np.unique(np.concatenate([even, tail, last - tail]))
+        ranks = distinct(np.sort(np.concatenate([even, tail, last - tail])))
     measure = np.sqrt(np.diff(values[ranks]) * np.diff(ranks))
     for _ in range(3):
         measure = np.minimum(measure, measure.sum() / count)

@@ -9,14 +9,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from semimodels.arrays import Array, inverse_order, scale_rows, side_by_side, take
+from semimodels.arrays import (
+    Array,
+    distinct,
+    distinct_codes,
+    scale_rows,
+    side_by_side,
+    sort_with_order,
+    take,
+)
 from semimodels.exceptions import DataError
 from semimodels.linalg import solve_many
 from semimodels.smoothing.kernels import Kernel
 from semimodels.smoothing.knots import choose_knots, subdivide
 from semimodels.smoothing.sums import KernelSums
 from semimodels.smoothing.term import SmoothTerm, as_columns, as_term
-from semimodels.smoothing.windows import Windows, distinct
+from semimodels.smoothing.windows import Windows
 
 
 @dataclass(frozen=True)
@@ -33,24 +41,22 @@ class SortedRows:
     def of(
         cls, term: SmoothTerm, weights: Array | None, counts: Array | None = None
     ) -> "SortedRows":
-        z = term.index[:, 0]
-        order = np.argsort(z)
+        z, order = sort_with_order(term.index[:, 0])
         regressors = None
         if term.by is not None:
             regressors = side_by_side([np.ones(len(z)), term.by]).T.take(order, axis=1)
-        return cls(order, z.take(order), regressors, take(weights, order), take(counts, order))
+        return cls(order, z, regressors, take(weights, order), take(counts, order))
 
     def sort(self, values: Array) -> Array:
         """(n, k) in the caller's order to (k, n) in sorted order."""
         return values.T.take(self.order, axis=1, mode="clip")
 
-    @cached_property
-    def _place(self) -> Array:
-        return inverse_order(self.order)
-
     def unsort(self, values: Array, out: Array | None = None) -> Array:
         """(k, n) in sorted order to (n, k) in the caller's order."""
-        return values.take(self._place, axis=1, out=out, mode="clip").T
+        out = np.empty(values.shape) if out is None else out
+        for row, target in zip(values, out):
+            target[self.order] = row
+        return out.T
 
     def expand(self, values: Array) -> Array:
         """Weighted products of each regressor with each row of `values`: (q * k, n)."""
@@ -145,9 +151,7 @@ class LocalCurve:
         the fits at the gap's ends; a local polynomial would extrapolate from one side.
         """
         observed = self._observed
-        wanted, inverse = np.unique(
-            np.clip(points[:, 0], observed[0], observed[-1]), return_inverse=True
-        )
+        wanted, inverse = distinct_codes(np.clip(points[:, 0], observed[0], observed[-1]))
         right = np.clip(observed.searchsorted(wanted), 1, len(observed) - 1)
         below, above = observed[right - 1], observed[right]
         gap = above - below > self.bw * self.kernel.span
@@ -284,6 +288,7 @@ class LocalPolynomial:
         sums = self._sums
         t = (rows.z - np.repeat(sums.anchor, sums.sizes)) / self._widths
         recentred = _shift(self._solution[0].reshape(size, -1, n), t)
+        del t
         total = np.zeros((recentred.shape[1], len(ordered), n))
         widths = np.unique(sums.width)
         for width in widths:
@@ -303,7 +308,7 @@ class LocalPolynomial:
                 out[:, reached] = part
         if rows.regressors is not None:
             total = np.einsum("qki,qi->ki", total, rows.regressors)[None]
-        return rows.unsort(total[0] if rows.weights is None else total[0] * rows.weights)
+        return rows.unsort(scale_rows(total[0].T, rows.weights).T, ordered)
 
     def curve(self, values: ArrayLike) -> LocalCurve:
         """The fit of one vector, as a function of new points."""

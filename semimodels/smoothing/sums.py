@@ -16,23 +16,24 @@ from math import prod
 
 import numpy as np
 
-from semimodels.arrays import Array, chunks
+from semimodels.arrays import Array, chunks, distinct
 from semimodels.smoothing.kernels import Kernel
 
 _GROUP_WIDTH = 0.8  # in bandwidths; below 1 so that the anchor has weight in every window
 _SMOOTH_WIDTH = 2.4  # the Gaussian's anchor is in the middle of its group
-_PIECE = 12_288
-_LANES = 16
+_PIECE = 16_384
+_LANES = 32  # at most
 
 
 def _batches(sizes: Array, budget: int) -> list[slice]:
-    """Runs of consecutive items that fit `budget` when all are padded to the largest."""
-    out, start, largest = [], 0, 0
+    """Runs of consecutive items that fit `budget` when padded, and waste little on the padding."""
+    out, start, largest, total = [], 0, 0, 0
     for position, size in enumerate(sizes.tolist()):
-        largest = max(largest, size)
-        if position > start and largest * (position + 1 - start) > budget:
+        largest, total = size if size > largest else largest, total + size
+        padded = largest * (position + 1 - start)
+        if position > start and (padded > budget or padded > 1.3 * total + 2_000):
             out.append(slice(start, position))
-            start, largest = position, size
+            start, largest, total = position, size, size
     return [*out, slice(start, len(sizes))] if len(sizes) else []
 
 
@@ -57,9 +58,13 @@ def _groups(targets: Array, widths: Array, width: float) -> Array:
 
 def _search(z: Array, bounds: Array) -> Array:
     """`np.searchsorted` for nearly sorted bounds, over only the part of z that each chunk needs."""
-    out = np.empty(len(bounds), dtype=np.intp)
-    for part in chunks(len(bounds), 64):
-        low, high = z.searchsorted([bounds[part].min(), bounds[part].max()])
+    out = np.empty(len(bounds), dtype=np.int32)
+    parts = list(chunks(len(bounds), 128))
+    starts = [part.start for part in parts]
+    ends = (
+        z.searchsorted(end.reduceat(bounds, starts)).tolist() for end in (np.minimum, np.maximum)
+    )
+    for part, low, high in zip(parts, *ends):
         np.add(z[low:high].searchsorted(bounds[part]), low, out=out[part])
     return out
 
@@ -101,7 +106,7 @@ class KernelSums:
             # With one width, j is left of i's window exactly when i is right of j's.
             mirror = even and targets is z
             left = (
-                np.bincount(right, minlength=len(z))[: len(z)].cumsum()
+                np.bincount(right, minlength=len(z))[: len(z)].cumsum(dtype=np.int32)
                 if mirror
                 else _search(z, targets - reach)
             )
@@ -116,8 +121,8 @@ class KernelSums:
         cuts = sample[1:][cost[1:] != cost[:-1]]
         jumps = sample[1:][np.diff(cost) > 1] if stride > 1 else sample[:0]
         cuts = np.concatenate([groups, cuts, (jumps[:, None] - np.arange(stride)).ravel()])
-        self.first = first = np.unique(cuts)
-        self.sizes = np.diff(first, append=len(targets))
+        self.first = first = distinct(np.sort(cuts))
+        self.sizes = np.append(first[1:], len(targets)) - first
         last = first + self.sizes - 1
         group = groups.searchsorted(first, "right") - 1
         self.anchor, self.width = anchors[group], widths[first]
@@ -129,13 +134,14 @@ class KernelSums:
         self.load = np.max([self.sizes, *(edge.extent for edge in self.edges)], axis=0)
 
     def _coordinate(self, z: Array, pieces: Array | slice) -> Array:
-        u = (z - self.anchor[pieces, None]) / self.width[pieces, None]
-        return np.clip(u, -10, 10, out=u)  # padding can be far away; keep its powers finite
+        u = z - self.anchor[pieces, None]
+        u /= self.width[pieces, None]
+        return u.clip(-10, 10, out=u)  # padding can be far away; keep its powers finite
 
     def _shared(self, edge: _Edge, values: Array, order: int) -> Array:
         """Sums from the anchor to each piece's innermost position: (pieces, order, columns)."""
         tails = np.append(self.heads[1:], len(self.first)) - 1
-        outset = np.roll(edge.inner, edge.step)
+        outset = edge.inner.take(np.arange(len(edge.inner)) - edge.step, mode="clip")
         outset[self.heads if edge.step > 0 else tails] = self.z.searchsorted(
             self.anchor[self.heads]
         )
@@ -146,7 +152,7 @@ class KernelSums:
         done = (np.arange(len(piece)) - np.repeat(cuts.cumsum() - cuts, cuts)) * 2 * _PIECE
         start, length = start[piece] + done, np.minimum(length[piece] - done, 2 * _PIECE)
         parts = np.empty((len(piece), order, len(values)))
-        for batch in _batches(length, 2 * _PIECE):
+        for batch in _batches(length, _PIECE // 2):
             count, longest = batch.stop - batch.start, length[batch].max()
             powers = np.empty((order, count, longest))
             if count == 1:
@@ -192,27 +198,34 @@ class KernelSums:
         # Slot s of a piece holds its s-th source outwards, and slot 0 the shared sum. Slots are
         # dealt across lanes so that most of the running sum is whole-array additions, which are
         # many times faster than np.cumsum.
-        count, blocks = len(sizes), extent // _LANES + 1
-        slots = np.arange(blocks * _LANES).reshape(blocks, 1, _LANES).T
+        count, bits = len(sizes), 3 + (extent > 200) + (extent > 3_000)
+        lanes, blocks = 1 << bits, (extent >> bits) + 1
+        slots = np.arange(blocks * lanes).reshape(blocks, 1, lanes).T
         index = (inner - (edge.step > 0))[:, None] + edge.step * slots
         u = self._coordinate(self.z.take(index, mode="clip"), batch)
-        sums = _shaped(work, len(base), len(values), _LANES, count, blocks)
-        values.take(index, axis=1, mode="clip", out=sums[0])
+        terms = _shaped(out, len(base), len(values), lanes, count, blocks)
+        values.take(index, axis=1, mode="clip", out=terms[0])
         for m in range(1, len(base)):
-            np.multiply(sums[m - 1], u, out=sums[m])
-        sums[:, :, 0, :, 0] = base
-        lanes = sums.reshape(-1, _LANES, count * blocks)
-        totals = (np.ones(_LANES) @ lanes).reshape(-1, count, blocks)
-        sums.reshape(-1, _LANES, count, blocks)[:, 0, :, 1:] += totals[:, :, :-1].cumsum(axis=2)
-        for lane in range(1, _LANES):
-            lanes[:, lane] += lanes[:, lane - 1]
+            np.multiply(terms[m - 1], u, out=terms[m])
+        terms[:, :, 0, :, 0] = base
+        terms = terms.reshape(-1, lanes, count * blocks)
+        totals = (np.ones(lanes) @ terms).reshape(-1, count, blocks)
+        sums = _shaped(work, lanes, *totals.shape)
+        sums[0, ..., 0] = 0
+        np.cumsum(totals[..., :-1], axis=2, out=sums[0, ..., 1:])
+        sums = sums.reshape(lanes, len(terms), -1)
+        before = sums[0]
+        for term, lane in zip(terms.transpose(1, 0, 2), sums):
+            before = np.add(before, term, out=lane)
 
         slot = np.abs(edge.position[rows] - (inner if count == 1 else np.repeat(inner, sizes)))
-        where = (slot & (_LANES - 1)) * (count * blocks) + slot // _LANES
+        where = (slot & (lanes - 1)) * totals.size + (slot >> bits)
         if count > 1:
             where += np.repeat(np.arange(count) * blocks, sizes)
-        found = _shaped(out, len(base), len(values), len(where))
-        return sums.reshape(len(base), len(values), -1).take(where, axis=2, out=found, mode="clip")
+        found = _shaped(out, len(terms), len(where))
+        for row, target in enumerate(found):
+            work[row * count * blocks :].take(where, out=target, mode="clip")
+        return found.reshape(len(base), len(values), -1)
 
     def _moments(
         self, values: Array, powers: int

@@ -4,14 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from semimodels.arrays import Array
+from semimodels.arrays import Array, distinct
 from semimodels.smoothing.kernels import Kernel
-
-
-def distinct(ordered: Array) -> Array:
-    """The distinct values of a sorted array."""
-    new = ordered[1:] != ordered[:-1]
-    return ordered if new.all() else ordered[np.concatenate([[True], new])]
 
 
 def repeated(values: Array, counts: Array | None) -> Array:
@@ -80,7 +74,7 @@ class Windows:
     def widths(self, points: Array, bw: float, kernel: Kernel) -> Array:
         """The bandwidth at each of the sorted `points`."""
         reach = bw * kernel.span
-        widths = np.full(len(points), bw)
+        widths = np.broadcast_to(bw, len(points))
         for values, count in self.demands:
             # Only a point beyond the values, or within a sparse run of them, can lack any.
             count = min(count, len(values))
@@ -95,5 +89,6 @@ class Windows:
             depth -= np.bincount(ends, minlength=len(points) + 1)
             thin = np.flatnonzero((depth.cumsum()[:-1] > 0) | (count == 1))
             needed = neighbour_distance(values, points[thin], count)
+            widths = widths.copy()
             widths[thin] = np.maximum(widths[thin], widen(bw, needed, kernel))
         return widths
