@@ -215,7 +215,7 @@ class RatioFit(Fit):
         slope = self.link.expand(problem.index(theta))[1]
         chance = problem.terms(theta, np.zeros(0)).chance
         information, slope = mass * chance * (1 - chance), np.minimum(slope, 10)
-        nuisance = whitened(x * slope, information, 0, False)[0].T
+        nuisance = whitened(np.multiply(x, slope, out=x), information, 0, False)[0].T
         extra *= np.reshape(slope, (-1, 1))
         columns = project_out(extra, nuisance, nuisance, information)
         leverage = per_copy(information * np.square(nuisance).sum(axis=1), counts)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from semimodels.arrays import Array
+from semimodels.arrays import Array, chunks
 from semimodels.design.record import Design
 from semimodels.linalg import gram, whitener
 from semimodels.smoothing.kernels import Kernel
@@ -96,11 +96,13 @@ def distance_unit(rows: SortedRows, bw: float) -> float:
 
 
 def whitened(x: Array, mass: Array, degree: int, intercept: bool = True) -> tuple[Array, Array]:
-    """A window's regressors made orthonormal under `mass`, and the basis that does it."""
+    """A window's regressors made orthonormal under `mass`, in place, and the basis that does it."""
     blocks = x.reshape(degree + 1, -1, x.shape[1])
     centring = np.eye(blocks.shape[1])
     if intercept:  # centring keeps the digits of a column that lies far from zero
         centring[0, 1:] = -blocks[0, 1:].mean(axis=1)
         blocks[:, 1:] += centring[0, 1:, None] * blocks[:, :1]
     white = whitener(gram(x.T, mass), 1e-13)
-    return white.T @ x, np.kron(np.eye(degree + 1), centring) @ white
+    for part in chunks(x.shape[1], len(x)):
+        x[: white.shape[1], part] = white.T @ x[:, part]
+    return x[: white.shape[1]], np.kron(np.eye(degree + 1), centring) @ white

@@ -16,6 +16,7 @@ from semimodels.results.prediction import PredictionResults
 from semimodels.results.summary import Report, Summary, Summary2
 
 Facts = list[tuple[str, str]]
+_SMOOTH_COLUMNS = pd.Index(["kernel", "degree", "bandwidth", "chosen by"], dtype=object)
 
 
 class SemiparametricResults(PredictionResults):
@@ -122,11 +123,9 @@ class SemiparametricResults(PredictionResults):
             )
             for term, bws in zip(design.smooths, fit.selection.bws)
         ]
-        table = pd.DataFrame(
-            smooths,
-            [t.name for t in design.smooths],
-            ["kernel", "degree", "bandwidth", "chosen by"],
-        )
+        cells = np.array(smooths, dtype=object).reshape(-1, len(_SMOOTH_COLUMNS))
+        names = pd.Index([term.name for term in design.smooths], dtype=object)
+        table = pd.DataFrame(cells, names, _SMOOTH_COLUMNS, dtype=object)
         facts += [("Effective df (smooth):", f"{self.df_smooth:.2f}")] * bool(smooths)
         notes = [*fit.notes, *self._notes()]
         if self._data.absorbed:
@@ -161,8 +160,10 @@ class SemiparametricResults(PredictionResults):
         columns |= {f"[{alpha / 2:g}": limits[:, 0], f"{1 - alpha / 2:g}]": limits[:, 1]}
         if xname is not None and len(xname) != len(self._names):
             raise SpecificationError(f"xname needs {len(self._names)} names")
-        values = np.column_stack(list(columns.values()))
-        table = pd.DataFrame(values, self._labels if xname is None else xname, list(columns))
+        values = np.column_stack([np.asarray(column) for column in columns.values()])
+        table = pd.DataFrame(
+            values, self._labels if xname is None else xname, pd.Index(columns, dtype=object)
+        )
         facts = [("Dep. Variable:", yname or self._data.endog_name), *facts]
         return Report(
             title or self.model._TITLE, facts, [table] * bool(self._names) + frames, notes

@@ -47,7 +47,8 @@ class Kernel:
             return np.exp(-0.5 * np.minimum(u * u, 200))  # the cap avoids slow subnormals
         if self.name == "uniform":
             return (np.abs(u) <= self.reach).astype(float)
-        base = np.maximum(1 - (np.abs(u) if self.name == "triangular" else u * u), 0)
+        base = np.asarray(np.abs(u) if self.name == "triangular" else np.square(u), dtype=float)
+        np.subtract(1, base, out=base).clip(0, 1, out=base)
         out = base
         for _ in range(_SHAPES[self.name][1] - 1):
             out = out * base

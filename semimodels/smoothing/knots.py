@@ -44,10 +44,10 @@ def subdivide(knots: Array, step: float, gap: float, most: int) -> Array:
 def locate(knots: Array, z: Array) -> Array:
     """The cell of each value, with values beyond the knots in the end cells."""
     inner = knots[1:-1]
-    if len(z) < 20_000:
+    if len(z) < 5_000:
         return inner.searchsorted(z, "right")
     # A binary search mispredicts its branches. A table settles all but the slots with a knot.
-    slots = 1 << 14
+    slots = min(len(z) // 2, 1 << 14)
     factor = slots / (knots[-1] - knots[0])
 
     def slot(values: Array) -> Array:

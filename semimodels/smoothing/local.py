@@ -253,26 +253,24 @@ class LocalPolynomial:
     def trace(self) -> float:
         return float(self._solution[1].sum())
 
-    def residuals_sorted(self, values: Array) -> Array:
-        """(I - S) applied to `values` (k, n), which are sorted, centred and not changed."""
-        coefficients = self._solution[0]
-        out = np.empty(values.shape)
-        step = max(16 // len(coefficients), 1) * (
-            1 + 7 * (self.kernel.name == "gaussian")
-        )  # as many columns as stay in cache
-        for columns in np.array_split(np.arange(len(values)), -(-len(values) // step)):
-            part = slice(columns[0], columns[-1] + 1)
-            for targets, fitted in self._sums.combine(
-                self.rows.expand(values[part]), coefficients, self.degree + 1
-            ):
-                np.subtract(values[part, targets], fitted, out=out[part, targets])
-        return out
-
     def residuals(self, values: Array) -> Array:
         """(I - S) values, for a matrix with one row for each row of z."""
-        ordered = self.rows.sort(values)
-        ordered -= ordered.mean(axis=1, keepdims=True)
-        return self.rows.unsort(self.residuals_sorted(ordered), ordered)
+        rows, coefficients = self.rows, self._solution[0]
+        out = np.empty(values.shape[::-1])
+        # As many columns at a time as stay in cache.
+        step = max(16 // len(coefficients), 1) * (1 + 7 * (self.kernel.name == "gaussian"))
+        count = -(-len(out) // step)
+        for given, left in zip(*(np.array_split(each, count) for each in (values.T, out))):
+            ordered = rows.sort(given.T)
+            ordered -= ordered.mean(axis=1, keepdims=True)
+            for at, fitted in self._sums.combine(
+                rows.expand(ordered), coefficients, self.degree + 1
+            ):
+                np.subtract(ordered[:, at], fitted, out=left[:, at])
+            for row, spare in zip(left, ordered):
+                spare[rows.order] = row
+                row[:] = spare
+        return out.T
 
     def apply(self, values: ArrayLike) -> Array:
         """S values: the fitted values of a vector, or of each column of a matrix."""

@@ -36,10 +36,13 @@ def fixed_bandwidths(terms: Sequence[SmoothTerm]) -> Selection | None:
 
 
 class Search:
-    """Scans a log grid and refines it, for one term or axis after another."""
+    """Scans a log grid and refines it, for one term or axis after another.
 
-    def __init__(self, terms: Sequence[SmoothTerm], system: KnotSystem) -> None:
-        self.terms = terms
+    The scan is sparser over the first `ruled_out` ticks.
+    """
+
+    def __init__(self, terms: Sequence[SmoothTerm], system: KnotSystem, ruled_out: int = 0) -> None:
+        self.terms, self.ruled_out = terms, ruled_out
         self.free = [j for j, term in enumerate(terms) if term.bw is None]
         self.widest, self.deepest = [], []
         for term, basis in zip(terms, system.span.bases):
@@ -86,7 +89,8 @@ class Search:
         if scan:
             deepest = self.deepest[term][axes > 0].max()
             stride = max(_STRIDE + 2 * (len(axes) > 1), deepest // 24)
-            steps = np.array([0, 15, *range(20, deepest, stride), deepest])[:, None]
+            steps = np.array([0, 15, *range(20, deepest, stride), deepest])
+            steps = steps[(steps >= self.ruled_out) | (np.arange(len(steps)) % 4 == 0), None]
             coarse = np.where(axes > 0, steps, self.ticks[term])
             scores = self._best(term, scorer, coarse, known)
             padded = np.concatenate([[np.inf], scores, [np.inf]])
@@ -186,10 +190,11 @@ def select(
     uneven = family.weights is not family.counts or any(
         term.by is not None for term in family.terms
     )
+    ruled_out = 0
     for zoom in (3, 9, 0):
-        search, criterion = (
-            Search(family.terms, system),
-            Criterion(family, system, columns, "unit" if working and name == "aicc" else name),
+        search = Search(family.terms, system, ruled_out)
+        criterion = Criterion(
+            family, system, columns, "unit" if working and name == "aicc" else name
         )
         search.run(criterion.scorer)
         if dependence is not None or (uneven and not working):
@@ -202,7 +207,10 @@ def select(
                     break
         if not zoom or not search.at_floor or (finer := family.search_system(zoom)) is system:
             break
-        system = finer
+        system, ruled_out = (
+            finer,
+            search.ticks[0][0] - 15 if family.lone and dependence is None else 0,
+        )
     if name == "aicc":
         search.steady(criterion.scorer, criterion.nobs)
     return search.selection(name)
