@@ -18,18 +18,20 @@ def _run_batch(task: Callable[[Any], _Result], items: Sequence[Any]) -> list[_Re
     return [task(item) for item in items]
 
 
+def progress(label: str, total: int) -> tqdm:
+    """A bar that appears after two seconds, and only on a terminal or in a notebook."""
+    return tqdm(total=total, desc=label, delay=2, disable=None, leave=False)
+
+
 def run_each(
     task: Callable[[Any], _Result], items: Sequence[Any], n_jobs: int | None, label: str
 ) -> list[_Result]:
-    """Apply `task` to each item, in order, on joblib's active backend.
-
-    A progress bar appears after two seconds, and only on a terminal or in a notebook.
-    """
+    """Apply `task` to each item, in order, on joblib's active backend."""
     size = max(1, -(-len(items) // _BATCHES))
     batches = (items[start : start + size] for start in range(0, len(items), size))
     pool = Parallel(n_jobs=n_jobs, return_as="generator")
     results: list[_Result] = []
-    with tqdm(total=len(items), desc=label, delay=2, disable=None, leave=False) as bar:
+    with progress(label, len(items)) as bar:
         for batch in pool(delayed(_run_batch)(task, batch) for batch in batches):
             results += batch
             bar.update(len(batch))

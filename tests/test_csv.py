@@ -13,6 +13,7 @@ from tests.data import MODELS, frame, model
 DATA = frame(200).round(4)
 DATA.loc[[4, 9], "v"] = np.nan
 PLAIN = DATA.to_csv(index=False)
+WORDS = PLAIN.replace(",a,", ",north,")
 SAME = {
     "byte order mark": "\ufeff" + PLAIN,
     "Windows line ends": PLAIN.replace("\n", "\r\n"),
@@ -25,13 +26,22 @@ SAME = {
     "padded numbers": DATA.to_csv(index=False, float_format="%9.4f"),
 }
 REFUSED = {
-    "semicolons": (DATA.to_csv(index=False, sep=";"), "not among the data's columns"),
+    "semicolons": (DATA.to_csv(index=False, sep=";"), "wrong separator"),
+    "tabs": (DATA.to_csv(index=False, sep="\t"), "wrong separator"),
+    "title row": (
+        "Report" + "," * (DATA.shape[1] - 1) + "\n" + PLAIN,
+        "header may be further down",
+    ),
     "padded header": (PLAIN.replace(",v,", ", v,", 1), "did you mean ' v'"),
     "decimal commas": (DATA.to_csv(index=False, decimal=","), "text, such as '.*,"),
     "Stata's missing": (DATA.to_csv(index=False, na_rep="."), r"text, such as '\.'"),
     "spreadsheet error": (DATA.to_csv(index=False, na_rep="#DIV/0!"), "such as '#DIV/0!'"),
     "repeated header": (PLAIN + PLAIN, "text, such as"),
     "typographic minus": (PLAIN.replace("-", "\N{MINUS SIGN}"), "text, such as"),
+    **{
+        f"label {text!r}": (WORDS.replace(",north,", f",{text},", 1), "has both")
+        for text in ("north.", "NORTH", "<b>north</b>", "**north**", "north\u200b", "'north'")
+    },
     "padded label": (PLAIN.replace(",a,", ",a ,", 1), "has both"),
 }
 

@@ -1,3 +1,7 @@
+import io
+import sys
+import time
+
 import joblib
 import numpy as np
 import pytest
@@ -5,6 +9,7 @@ from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose
 
 from semimodels.emplike import calibration
+from semimodels.parallel import run_each
 from tests.data import frame, model
 
 RES = model("linear", frame(120)).fit()
@@ -44,3 +49,12 @@ def test_an_interrupt_leaves_the_result_usable(monkeypatch):
         patch.setattr(calibration, "restrict", interrupt)
         RES.conf_int_el("v", calibration="bootstrap", reps=39)
     assert RES.conf_int_el("v", calibration="bootstrap", reps=39) == expected
+
+
+@pytest.mark.parametrize("terminal", [True, False])
+def test_long_work_shows_a_bar_only_on_a_terminal(terminal, monkeypatch):
+    screen = io.StringIO()
+    monkeypatch.setattr(screen, "isatty", lambda: terminal)
+    monkeypatch.setattr(sys, "stderr", screen)
+    run_each(time.sleep, [2.1, 0.2], None, "waiting")
+    assert ("waiting: 100%" in screen.getvalue()) == terminal

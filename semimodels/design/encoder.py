@@ -23,7 +23,7 @@ from semimodels.design.settings import (
 )
 from semimodels.design.values import Axis, numbers
 from semimodels.exceptions import IdentificationError, SpecificationError
-from semimodels.smoothing.term import SmoothTerm
+from semimodels.smoothing.term import SmoothTerm, check_varying
 
 # The array interface's stand-in for nl(): the function, its columns, its parameters, their starts.
 Callback = tuple[MeanFunction, Sequence[str], Sequence[str], Array]
@@ -182,6 +182,7 @@ class Encoder:
             self.formula.smooths, self.axes, self.varying, self.settings
         ):
             index = side_by_side([axis.encode(values(v)) for axis, v in zip(axes, spec.variables)])
+            check_varying(spec.name, len(_names(by)))
             columns = self.coding.build(by, values, rows) if by else None
             labels = tuple(axis.name for axis in axes)
             smooths.append(

@@ -1,6 +1,7 @@
 """The user's data as named columns of plain types."""
 
 import difflib
+import re
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -54,6 +55,10 @@ class Table:
             near = difflib.get_close_matches(str(name).lower(), known, 1, 0.5)
             shown = ", ".join(repr(column)[:60] for column in list(self.columns)[:8])
             hint = f"did you mean {known[near[0]]!r}?" if near else f"they start with {shown}"
+            if any(str(name) in re.split("[;\t|]", str(column)) for column in self.columns):
+                hint = "the file was probably read with the wrong separator (see sep=)"
+            elif not near and "Unnamed: 1" in self.columns:
+                hint += ", so the file's header may be further down (see skiprows=)"
             raise DataError(f"{name!r} is not among the data's columns; {hint}")
         column = self.columns[name]
         if column.ndim > 1:

@@ -16,6 +16,8 @@ from semimodels.exceptions import DataError, SizeError
 MAX_COLUMNS = 2_000
 _NUMBER = re.compile(r"""[\s'"=(<>~+\-−–$€£¥]*[.,]?\d[\d\s.,'’_]*([eE][+-]?\d+)?[\s%$€£¥)"'*-]*""")
 _DATE = re.compile(r"\s*\d{1,4}[-/.](\d{1,2}|[A-Za-z]{3})[-/.]\d{1,4}([ T].*)?")
+# Markup, colour codes, invisible characters, quotes and a closing full stop.
+_DECORATION = re.compile(r"""</?[a-z]+>|\x1b\[[\d;]*m|[\u200b\ufeff\xad]|\*\*|^["']|["'.,;]$""")
 _BLANKS = {"", ".", "..", "-", "--", "?", "n/a", "n.a.", "#n/a", "nan", "null", "<na>"}
 _DAY = pd.Timedelta(days=1)
 
@@ -85,11 +87,13 @@ def check_variants(levels: pd.Index, label: str) -> None:
     seen: dict[str, Any] = {}
     for level in np.asarray(levels)[:MAX_COLUMNS]:
         key = unicodedata.normalize("NFKC", str(level)).strip()
-        key = key.casefold() if len(key) > 2 else key  # "Aa" and "AA" are often meant to differ
+        if len(bare := _DECORATION.sub("", key)) > 2:  # "Aa" and "AA" are often meant to differ
+            key = key if key.casefold() in _BLANKS else bare
+            key = " ".join(key.casefold().split())
         if key in _BLANKS:
             raise DataError(f"{label} has the label {level!r}; mark missing values as NaN")
         if seen.setdefault(key, level) != level:
-            raise DataError(f"{label} has both {seen[key]!r} and {level!r}; make them one label")
+            raise DataError(f"{label} has both {seen[key]!a} and {level!a}; make them one label")
 
 
 def _check_text(column: pd.Series, codes: Array, levels: pd.Index, label: str) -> None:

@@ -48,6 +48,7 @@ class Equations:
     rows: int
     counts: Array | None = None
     calibrations: tuple[str, ...] = ("scaled", "chi2", "bootstrap", "adjusted")
+    together = 1  # how many points `system` gains from taking at once
     pivotal = True  # whether the statistic scales itself, as Owen's does
 
     @property
@@ -199,6 +200,8 @@ class LinearEquations(Equations):
     endog: Array
     instruments: Array | None = None
     counts: Array | None = None
+
+    together = 24
 
     def __post_init__(self) -> None:
         self.x = np.ascontiguousarray(self.exog.T, dtype=float)

@@ -11,8 +11,10 @@ from semimodels.emplike.equations import Equations
 from semimodels.emplike.newton import Peak
 from semimodels.emplike.profile import is_remote, restrict
 from semimodels.exceptions import ConvergenceError
+from semimodels.parallel import progress
 
 _MOST_FAILURES = 2
+_LONG = 100_000  # rows, from which the work may need a progress bar
 _FARTHEST = 2.0**14  # Wald half-widths; a limit beyond this is infinite
 
 
@@ -63,11 +65,7 @@ def _bracket(equations: Equations, peak: Peak, rows: Array, guess: float, cutoff
         return np.nan
 
 
-def distances(equations: Equations, peak: Peak, rows: Array, cutoffs: Array) -> Array:
-    """How far rows[:, 0] theta can rise, with the other rows held, before meeting each cut-off.
-
-    `rows` is (B, q, p). A distance is inf if the cut-off is never met and NaN if it was not found.
-    """
+def _distances(equations: Equations, peak: Peak, rows: Array, cutoffs: Array) -> Array:
     centres = rows @ peak.theta
     covariances = rows @ peak.covariance @ rows.transpose(0, 2, 1)
     out = np.where(np.isposinf(cutoffs), np.inf, np.nan)
@@ -84,4 +82,19 @@ def distances(equations: Equations, peak: Peak, rows: Array, cutoffs: Array) -> 
         guess = guesses[j] if np.isnan(statistics[j]) else found[j]
         found[j] = _bracket(equations, peak, rows[j], guess, cutoffs[j])
     out[usable] = found
+    return out
+
+
+def distances(equations: Equations, peak: Peak, rows: Array, cutoffs: Array) -> Array:
+    """How far rows[:, 0] theta can rise, with the other rows held, before meeting each cut-off.
+
+    `rows` is (B, q, p). A distance is inf if the cut-off is never met and NaN if it was not found.
+    """
+    if equations.rows < _LONG:
+        return _distances(equations, peak, rows, cutoffs)
+    out, step = np.empty(len(rows)), equations.together
+    with progress("EL limits", len(rows)) as bar:
+        for part in (slice(start, start + step) for start in range(0, len(rows), step)):
+            out[part] = _distances(equations, peak, rows[part], cutoffs[part])
+            bar.update(len(out[part]))
     return out

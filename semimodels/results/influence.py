@@ -207,7 +207,7 @@ class Influence:
         columns |= {name: values.copy() for name, values in local.items()}
         return pd.DataFrame({k: v[self._own] for k, v in columns.items()}, self._index, copy=False)
 
-    def _exact(self, sets: list[Array], index: pd.Index, n_jobs: int | None) -> pd.DataFrame:
+    def _exact(self, sets: Any, index: pd.Index, n_jobs: int | None) -> pd.DataFrame:
         if len(sets) > MAX_REFITS:
             raise SizeError(
                 f"{len(sets):,} refits are over the limit of {MAX_REFITS:,}; choose some rows"
@@ -226,7 +226,7 @@ class Influence:
             at = self._index.get_indexer_for(rows if pd.api.types.is_list_like(rows) else [rows])
             if (at < 0).any():
                 raise DataError("rows must be labels of rows that were fitted")
-        return self._exact(list(at[:, None] + self._own.start), self._index[at], n_jobs)
+        return self._exact(at[:, None] + self._own.start, self._index[at], n_jobs)
 
     def by_cluster(
         self, groups: Any = None, *, exact: bool = False, n_jobs: int | None = None

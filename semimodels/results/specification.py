@@ -114,7 +114,7 @@ class SpecificationResults(CurveResults):
             grid = np.geomspace(min(own / 3, length / 12), 2 * length, 10)
             bws = np.unique(np.append(grid[np.abs(np.log(grid / own)) > 0.1], own))
         bws = np.atleast_1d(np.asarray(bws, dtype=float))
-        check_count("the number of bandwidths", len(bws), 1, 1_000)
+        check_count("len(bws)", len(bws), 1, 1_000)
         if not (bws > 0).all():
             raise SpecificationError("bandwidths must be positive")
         task = partial(_at_factor, fit, self._settings.covariance)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from math import prod
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -113,9 +114,28 @@ class Family:
         most = limits[term.index.shape[1]]
         return min(most, max(2 * most // term.columns, 30), max(2400 // len(self.terms), 30))
 
+    def _fewest(self, term: SmoothTerm) -> int:
+        """The knots on each axis of a fit, before any are added for a narrow bandwidth."""
+        least = _LEAST_COUPLED if self.coupled and term.index.shape[1] == 1 else 0
+        most = self._most(term, _MOST_COUPLED if self.coupled else _MOST)
+        return min(max(int(self._usual_count(term)), least), most)
+
+    def _check(self, shapes: list[list[int]]) -> None:
+        size = sum(prod(shape) * term.columns for shape, term in zip(shapes, self.terms))
+        if size > MAX_KNOTS + (not self.coupled) * 2_000:
+            raise SizeError(
+                f"the smooth terms need {size:,} knots and the limit is {MAX_KNOTS:,}; "
+                "use fewer surfaces or varying coefficients"
+            )
+
     def search_system(self, zoom: float = 1) -> KnotSystem:
         """The system on which bandwidths are compared, with `zoom` times the usual knots."""
         limits = _MOST_SEARCHED_COUPLED if self.coupled else _MOST_SEARCHED
+        if self.coupled:  # refuse now what the fit itself would refuse after the search
+            each = zip(self.terms, self._values)
+            self._check(
+                [[min(len(values), self._fewest(t)) for values in axes] for t, axes in each]
+            )
         knots = []
         for term, axes in zip(self.terms, self._values):
             count = min(int(zoom * self._usual_count(term)), self._most(term, limits))
@@ -126,12 +146,12 @@ class Family:
         """A system whose knots are close together beside these bandwidths."""
         knots: list[list[Array]] = []
         for term, axes, widths in zip(self.terms, self._values, bws):
-            most = self._most(term, _MOST_COUPLED if self.coupled else _MOST)
+            share = int((MAX_KNOTS / len(self.terms) / term.columns) ** (1 / len(axes)))
+            most = min(self._most(term, _MOST_COUPLED if self.coupled else _MOST), share)
             knots.append([])
             for values, bw in zip(axes, widths):
                 step = bw * term.kernel.width / (_STEPS if self.nobs < 50_000 else _STEPS / 2)
-                least = _LEAST_COUPLED if self.coupled and len(axes) == 1 else 0
-                count = min(max(int(self._usual_count(term)), least), most)
+                count = self._fewest(term)
                 chosen = choose_knots(values, count)
                 while np.median(np.diff(chosen)) > step and count < min(most, len(values)):
                     count = min(int(1.5 * count), most)
@@ -144,12 +164,7 @@ class Family:
     def _system(self, knots: list[list[Array]]) -> KnotSystem:
         key = b"".join(at.tobytes() for axes in knots for at in axes)
         if key not in self._systems:
-            size = sum(np.prod(list(map(len, k))) * t.columns for k, t in zip(knots, self.terms))
-            if size > MAX_KNOTS + (not self.coupled) * 2_000:
-                raise SizeError(
-                    f"the smooth terms need {size:,} knots and the limit is {MAX_KNOTS:,}; "
-                    "use fewer surfaces or varying coefficients"
-                )
+            self._check([list(map(len, axes)) for axes in knots])
             order = self.rows.order if self.lone else None
             bases = [Basis(k, t.index, t.by, order) for k, t in zip(knots, self.terms)]
             system = KnotSystem(Span(bases, self.effects), self.weights)

@@ -32,11 +32,7 @@ class SmoothTerm:
 
     def __post_init__(self) -> None:
         check_choice("degree", self.degree, (0, 1, 2))
-        if self.columns > MAX_VARYING + 1:
-            raise SizeError(
-                f"{self.name} has {self.columns - 1} varying coefficients and the limit is "
-                f"{MAX_VARYING}; keep some constant, or merge factor levels"
-            )
+        check_varying(self.name, self.columns - 1)
 
     @property
     def columns(self) -> int:
@@ -57,6 +53,15 @@ def check_dimensions(name: str, dimensions: int) -> None:
         raise SizeError(
             f"{name} has {dimensions} variables and the limit is {MAX_DIMENSIONS}; "
             "use additive terms, s(z1) + s(z2) + ..."
+        )
+
+
+def check_varying(name: str, count: int) -> None:
+    """Refuse more varying coefficients than a local fit can hold."""
+    if count > MAX_VARYING:
+        raise SizeError(
+            f"{name} has {count} varying coefficients and the limit is {MAX_VARYING}; "
+            "keep some constant, or merge factor levels"
         )
 
 

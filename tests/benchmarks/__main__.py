@@ -5,12 +5,11 @@ import re
 import warnings
 
 import matplotlib
-import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from tests import peers
 from tests.benchmarks.suites import SUITES
-from tests.tables import markdown
+from tests.tables import report
 
 
 def main():
@@ -19,6 +18,7 @@ def main():
     parser.add_argument("--sizes", type=float, nargs="+", default=[200, 1e3, 1e4, 1e5, 1e6])
     parser.add_argument("--match", default="", help="a regular expression for the rows wanted")
     parser.add_argument("--no-r", action="store_true", help="leave out the R peers")
+    parser.add_argument("--write", action="store_true", help="also update the page in docs")
     args = parser.parse_args()
     if args.no_r or not peers.has_package("mgcv"):
         peers.RSCRIPT = None
@@ -27,8 +27,7 @@ def main():
     warnings.simplefilter("ignore")
     for name in args.suites or SUITES:
         rows = dict(SUITES[name](list(map(int, args.sizes)), re.compile(args.match).search))
-        table = markdown(pd.DataFrame.from_dict(rows, orient="index").reindex(list(rows)))
-        print(f"### {name}\n\n{SUITES[name].__doc__}\n\n{table}\n", flush=True)
+        report(name, rows, args.write and "performance.md", not args.match)
 
 
 if __name__ == "__main__":

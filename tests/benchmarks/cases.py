@@ -53,6 +53,10 @@ class Case:
     def fit(self, frame):
         return self.build(frame).fit(**self.fit_options)
 
+    def used(self, frame):
+        """The columns that the peer needs."""
+        return frame[[name for name in frame if name in self.peer]]
+
     def bam(self, threads=1):
         return f"bam({self.peer}, data = d, discrete = TRUE, nthreads = {threads})"
 
@@ -130,7 +134,7 @@ INPUTS = {
     ),
     "5% missing": Case(PLAIN, PLAIN, make=changed(x2=lambda d: d["x2"].mask(d["z2"] < 0.05))),
     **{f"{name} kernel": Case(PLAIN, PLAIN, options={"kernel": name}) for name in KERNELS[1:]},
-    "CPS1988": Case(f"np.{WAGE}", WAGE, make=wages, setup="d$region <- factor(d$region)"),
+    "CPS1988": Case(f"np.{WAGE}", WAGE, make=wages, setup="d[4:6] <- lapply(d[4:6], factor)"),
 }
 
 

@@ -1,14 +1,12 @@
 """Each suite yields (row, {column: text}). A ratio is the peer's time over ours."""
 
 import cProfile
-import io
 import multiprocessing
 import pstats
 import resource
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-import matplotlib.pyplot as plt
 import numpy as np
 import statsmodels.formula.api as smf
 from threadpoolctl import threadpool_limits
@@ -16,11 +14,9 @@ from threadpoolctl import threadpool_limits
 import semimodels as sem
 from tests import peers
 from tests.benchmarks import cases
-from tests.benchmarks.timing import against, best, in_r, peak, seconds
-
-
-def _used(case, frame):
-    return frame[[name for name in frame if name in case.peer]]
+from tests.benchmarks.operations import operations
+from tests.benchmarks.refusals import refusals
+from tests.benchmarks.timing import against, best, in_r, seconds
 
 
 def _fit_row(case, sizes, threads=1):
@@ -30,9 +26,7 @@ def _fit_row(case, sizes, threads=1):
         with threadpool_limits(threads):
             own = best(case.fit, lambda frame=frame: frame)
         peer = (
-            in_r(_used(case, frame), case.bam(threads), case.setup, threads)
-            if case.peer
-            else np.nan
+            in_r(case.used(frame), case.bam(threads), case.setup, threads) if case.peer else np.nan
         )
         row[f"{n:,}"] = against(own, peer)
     return row
@@ -60,7 +54,7 @@ def others(sizes, wanted):
 
     case, rows = cases.MODELS["partially linear"], {"pygam, grid search": {}, "np::npplreg": {}}
     for n in sizes:
-        frame = _used(case, case.make(n))
+        frame = case.used(case.make(n))
         own = best(case.fit, lambda frame=frame: frame)
         terms = sum(map(pygam.l, range(1, 6)), pygam.s(0))
         if n <= 100_000:
@@ -120,89 +114,6 @@ def el(sizes, wanted):
     )
 
 
-def _draw(figure):
-    figure.canvas.draw()
-    plt.close(figure)
-
-
-def _save_and_load(res):
-    file = io.BytesIO()
-    res.save(file)
-    file.seek(0)
-    return sem.load(file)
-
-
-# name: (our work on a fresh result `r` and the frame `d`, the same on bam's fit `b`)
-OPERATIONS = {
-    "summary": (lambda r, d: str(r.summary()), "capture.output(summary(b))"),
-    "Wald tests": (lambda r, d: r.wald_test_terms(), "anova(b)"),
-    "EL test": (lambda r, d: r.el_test(r.params.iloc[-1] + r.bse.iloc[-1], -1), None),
-    "EL intervals": (lambda r, d: r.conf_int(method="el"), None),
-    "EL region": (lambda r, d: r.el_region(-1, -2, points=24), None),
-    "EL influence": (lambda r, d: r.get_influence().curvature, None),
-    "influence table": (lambda r, d: r.get_influence().summary_frame(), None),
-    "predict": (lambda r, d: r.predict(d), "predict(b, d)"),
-    "predict with errors": (
-        lambda r, d: r.get_prediction(d).summary_frame(),
-        "predict(b, d, se.fit = TRUE)",
-    ),
-    "curve and band": (lambda r, d: r.smooth_frame(simultaneous=True), None),
-    "test_smooth": (lambda r, d: r.test_smooth(), None),
-    "bw_sensitivity": (lambda r, d: r.bw_sensitivity(), None),
-    "plot_smooth": (
-        lambda r, d: _draw(r.plot_smooth()),
-        "png(tempfile()); plot(b, pages = 1); dev.off()",
-    ),
-    "plot_index": (lambda r, d: _draw(r.get_influence().plot_index()), None),
-    "save and load": (lambda r, d: _save_and_load(r), "unserialize(serialize(b, NULL))"),
-}
-
-
-def operations(sizes, wanted):
-    """Each operation's first call on a fresh result. Growth is over the last tenfold step."""
-    for model, case in cases.MODELS.items():
-        frames = [case.make(n) for n in sizes]
-        work = {
-            "from_formula": (lambda _, d, case=case: case.build(d), None),
-            "fit": (lambda _, d, case=case: case.fit(d), None),
-        }
-        if model == "partially linear":
-            work["array fit"] = (
-                lambda _, d: sem.PartiallyLinear(
-                    d["y"].values, d.values[:, 2:7], d["z"].values
-                ).fit(),
-                None,
-            )
-        for name, (own, code) in (work | OPERATIONS).items():
-            if not wanted(f"{model}: {name}"):
-                continue
-            row, costs = {}, []
-            for frame in frames:
-
-                def fresh(case=case, frame=frame, needed=name in OPERATIONS):
-                    return case.fit(frame) if needed else None
-
-                def job(given, own=own, frame=frame):
-                    return own(given, frame)
-
-                taken = best(job, fresh, 0.1 if len(frame) < 10**6 else 0.3)
-                compared = code and model == "partially linear"
-                peer = in_r(_used(case, frame), code, f"b <- {case.bam()}") if compared else np.nan
-                row[f"{len(frame):,}"] = against(taken, peer)
-                if any(frame is last for last in frames[-2:]):
-                    costs.append((taken, peak(job, fresh())))
-            growth = np.divide(*costs[::-1]) if costs[1:] else (np.nan, np.nan)
-            yield (
-                f"{model}: {name}",
-                row
-                | {
-                    "peak MB": f"{costs[-1][1]:.0f}",
-                    "time growth": f"{growth[0]:.1f}",
-                    "memory growth": f"{growth[1]:.1f}",
-                },
-            )
-
-
 def stages(sizes, wanted):
     """Where the time of the largest partially linear fit goes, under the profiler."""
     case = cases.MODELS["partially linear"]
@@ -214,13 +125,13 @@ def stages(sizes, wanted):
         (Path(file).stem, name): row[3] / 3
         for (file, _, name), row in pstats.Stats(profile).stats.items()
     }
-    weights, columns = spent["local", "_solution"], spent["local", "residuals_sorted"]
+    weights, columns = spent["local", "_solution"], spent["sums", "combine"]
     parts = {
         "formula and checks": spent["base", "from_formula"],
         "sorting z, and the bandwidth search": spent["search", "select"],
-        "sorting and unsorting six columns": spent["local", "residuals"] - columns,
+        "sorting and unsorting six columns": spent["local", "residuals"] - weights - columns,
         "windows, and each row's local weights": weights,
-        "running sums of six columns": columns - weights,
+        "running sums of six columns": columns,
     }
     parts["least squares and the sandwich"] = spent["cases", "fit"] - sum(parts.values())
     for name, taken in parts.items():
@@ -263,8 +174,11 @@ def memory(sizes, wanted):
         yield name, {"time": seconds(taken), "peak MB": f"{megabytes:.0f}"}
     if peers.RSCRIPT and wanted("bam"):
         case = cases.MODELS["partially linear"]
-        taken, megabytes = peers.time_in_r(_used(case, case.make(10**6)), case.bam())
+        taken, megabytes = peers.time_in_r(case.used(case.make(10**6)), case.bam())
         yield "bam, 1,000,000 rows", {"time": seconds(taken), "peak MB": f"{megabytes:.0f}"}
 
 
-SUITES = {suite.__name__: suite for suite in (fits, stages, inputs, others, el, operations, memory)}
+SUITES = {
+    suite.__name__: suite
+    for suite in (fits, stages, inputs, others, el, operations, memory, refusals)
+}

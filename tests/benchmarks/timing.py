@@ -11,7 +11,7 @@ from tests import peers
 def best(work, prepare=lambda: None, budget=1.0):
     """The least time of `work(prepare())`. The first call warms up, unless it is very long."""
     times = []
-    while len(times) < 2 and sum(times) < 5 * budget or len(times) < 9 and sum(times) < budget:
+    while len(times) < 4 and sum(times) < 6 or len(times) < 9 and sum(times) < budget:
         given = prepare()
         start = time.perf_counter()
         work(given)

@@ -2,13 +2,12 @@
 
 import argparse
 
-import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from tests import peers
 from tests.studies import accuracy, local, mismeasured, regression  # noqa: F401  (they register cells)
 from tests.studies.cells import CELLS, summarise
-from tests.tables import markdown
+from tests.tables import report
 
 
 def main():
@@ -19,6 +18,7 @@ def main():
     parser.add_argument("--reps", type=int, help="samples in each cell, in place of its own number")
     parser.add_argument("--jobs", type=int, default=-1, help="workers; they change no result")
     parser.add_argument("--rng", type=int, default=0)
+    parser.add_argument("--write", action="store_true", help="also update the page in docs")
     args = parser.parse_args()
     for group in args.groups or groups:
         if group == "accuracy" and not peers.has_package("mgcv"):
@@ -28,9 +28,7 @@ def main():
         for cell in (c for c in CELLS.values() if c.group == group and args.match in c.name):
             samples = cell.run(args.reps, args.jobs, args.rng)
             rows[cell.name] = {"samples": str(len(samples)), **summarise(samples)}
-        print(
-            f"### {group}\n\n{markdown(pd.DataFrame.from_dict(rows, orient='index'))}\n", flush=True
-        )
+        report(group, rows, args.write and "calibration.md", not args.match)
 
 
 if __name__ == "__main__":
