@@ -15,6 +15,8 @@ from tests.studies.cells import CELLS
         (("workflow", "50 unequal clusters"), 150),
         (("workflow", "AR(1), z is time"), 100),
         (("mismeasured", "B (200, 600)"), 80),
+        (("weak", "first-stage F near 2"), 100),
+        (("surrogates", "x + 3 u, 200 validated"), 100),
         (("links", "additive, both varying, n = 400"), 150),
         (("varying", "case-control, index shifted"), 80),
     ],

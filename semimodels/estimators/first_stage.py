@@ -109,13 +109,13 @@ def with_clusters(samples: TwoSamples, groups: Array) -> TwoSamples:
     return replace(samples, design_effect=max(float(ratio.max()), 1.0))
 
 
-def check_strength(samples: TwoSamples) -> tuple[str, ...]:
-    """Refuse a validation sample that is too small, or a surrogate that says too little."""
-    features, nobs, out = (
-        samples.validation.features,
-        samples.validation.design.nobs / samples.design_effect,
-        [],
-    )
+def strengths(samples: TwoSamples) -> dict[str, float]:
+    """For each true variable, the chi-squared of its surrogates less its degrees of freedom.
+
+    Refuses a validation sample that is too small, or a surrogate that says too little.
+    """
+    features, out = samples.validation.features, {}
+    nobs = samples.validation.design.nobs / samples.design_effect
     if nobs < (least := max(MIN_VALIDATION, 3 * features.shape[1] + 6)):
         raise DataError(
             f"the validation sample has {nobs:.0f} complete, independent rows; this model "
@@ -152,12 +152,8 @@ def check_strength(samples: TwoSamples) -> tuple[str, ...]:
                 f"the validation rows do not show that the surrogate says anything about {name}, "
                 "given the other covariates; validate more rows, or fit those rows alone"
             )
-        if gain < 25 + size - fewer:
-            out.append(
-                f"The surrogate for {name} is weak, so the estimates may be biased and the "
-                "intervals too short."
-            )
-    return tuple(out)
+        out[name] = float(gain - (size - fewer))
+    return out
 
 
 class Adaptive:

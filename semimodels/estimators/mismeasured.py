@@ -9,7 +9,7 @@ import numpy as np
 from semimodels.arrays import Array, Matrix, or_ones, scale_rows, take
 from semimodels.design.validation import TwoSamples
 from semimodels.estimators.correction import Corrected, Weighting
-from semimodels.estimators.first_stage import Adaptive, Published, check_strength, with_clusters
+from semimodels.estimators.first_stage import Adaptive, Published, strengths, with_clusters
 from semimodels.estimators.nonlinear import (
     check_interior,
     fit_nonlinear,
@@ -21,7 +21,7 @@ from semimodels.estimators.residual_equations import ResidualEquations
 from semimodels.estimators.stacking import join_optional
 from semimodels.estimators.two_samples import solve_adaptive, solve_published
 from semimodels.exceptions import SemimodelsError
-from semimodels.inference.covariance import Covariance
+from semimodels.inference.covariance import Covariance, ratio_df
 from semimodels.inference.moments import Moments
 from semimodels.inference.scores import Sample, Scores
 from semimodels.linalg import cross
@@ -66,9 +66,15 @@ class MismeasuredFit(RegressionFit):
             self.design.counts, known.counts, (len(self.design.endog), len(known.endog))
         )
 
+    @cached_property
+    def strengths(self) -> dict[str, float]:
+        return strengths(self.samples)
+
     @property
     def df_inference(self) -> float:
-        return min(self.df_resid, self.samples.validation.design.nobs - self.stage.size)
+        """The estimate divides by the surrogate's slope, so a weak one gives t heavier tails."""
+        weak = ratio_df(min(self.strengths.values()), 100)
+        return min(self.df_resid, self.samples.validation.design.nobs - self.stage.size, weak)
 
     @property
     def bread(self) -> Array:
@@ -239,10 +245,18 @@ def fit_mismeasured(
     dependence = None if covariance is None else covariance.hook
     if covariance is not None and covariance.groups:
         samples = with_clusters(samples, covariance.groups[0][len(samples.primary.features) :])
-    remarks = check_strength(samples)
+    found = strengths(samples)
+    remarks = tuple(
+        f"The surrogate for {name} is weak, so all tests and intervals are widened; validate more "
+        "rows if you can."
+        for name, strength in found.items()
+        if strength < 25
+    )
     if recipe.first_stage == "adaptive":
         fields = solve_adaptive(samples, recipe.use_response, dependence, remarks)
     else:
         stage = Published(samples, recipe.kernel, recipe.bw, recipe.floor)
         fields = solve_published(samples, stage, recipe.use_response, dependence, remarks)
-    return MismeasuredFit(**fields, samples=samples, recipe=recipe)
+    fit = MismeasuredFit(**fields, samples=samples, recipe=recipe)
+    fit.__dict__["strengths"] = found
+    return fit

@@ -154,6 +154,15 @@ class Covariance:
         return own._sum([sample], False) - _independent(sample, "HC0")
 
 
+def ratio_df(strength: float, ample: float) -> float:
+    """Degrees of freedom for an estimate that divides by a first stage whose F is `strength`.
+
+    With F / 4, t's 5% point is near that of Lee, McCrary, Moreira and Porter (2022). The
+    allowance fades out at an `ample` strength.
+    """
+    return max(strength / 4 / (1 - strength / ample), 1.0) if strength < ample else np.inf
+
+
 def simultaneous_level(covariance: Array, alpha: float) -> float:
     """The 1 - alpha quantile of the largest |z| among normals with this covariance."""
     sd = np.sqrt(np.maximum(covariance.diagonal(), 1e-300))

@@ -8,13 +8,17 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from semimodels.arrays import Array
 from semimodels.emplike import Calibration, ELTest, Status
 from semimodels.estimators.instruments import ReducedForm
 from semimodels.exceptions import SpecificationError, check_level
+from semimodels.inference.covariance import ratio_df
 from semimodels.results.base import Facts
 from semimodels.results.core import Absent
 from semimodels.results.empirical import calibrated
 from semimodels.results.regression import RegressionResults
+
+_WEAK, _STRONG = 10, 30  # first-stage F
 
 
 class InstrumentedResults(RegressionResults):
@@ -22,6 +26,19 @@ class InstrumentedResults(RegressionResults):
 
     llf = aic = bic = Absent()  # type: Any
     _KEPT = (*(name for name in RegressionResults._KEPT if name != "llf"), "first_stage")
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.df_resid_inference = min(self.df_resid_inference, self._weak_df)
+
+    @property
+    def _weak_df(self) -> float:
+        return ratio_df(float(self._strength().min()), _STRONG)
+
+    def _strength(self) -> Array:
+        """Each first-stage F, less what cannot tell several endogenous columns apart."""
+        share, shea, fvalue, _ = self.first_stage.to_numpy().T
+        return np.nan_to_num(fvalue * shea / np.maximum(share, 1e-300), nan=np.inf)
 
     @cached_property
     def _reduced(self) -> ReducedForm:
@@ -108,16 +125,14 @@ class InstrumentedResults(RegressionResults):
         return [
             f"Instrumented: {', '.join(self.first_stage.index)}. Excluded instruments: "
             f"{instruments}."
-        ]
+        ] + [
+            f"As the first-stage F is under {_STRONG}, t has {self._df:.1f} degrees of freedom."
+        ] * bool(self._df == self._weak_df < np.inf)
 
     def _warnings(self) -> list[str]:
-        table = self.first_stage
-        # Shea's share marks instruments that cannot tell several endogenous columns apart.
-        weak = table.index[
-            table["fvalue"] * table["shea_rsquared"] < 10 * table["partial_rsquared"]
-        ]
+        weak = self.first_stage.index[self._strength() < _WEAK]
         message = (
-            f"The instruments for {', '.join(weak)} are weak (F < 10); rely on weak_iv_test and "
-            "weak_iv_conf_set."
+            f"The instruments for {', '.join(weak)} are weak (F < {_WEAK}), so all tests and "
+            "intervals are widened; weak_iv_test and weak_iv_conf_set are sharper."
         )
         return super()._warnings() + [message] * bool(len(weak))

@@ -76,3 +76,23 @@ for design in "BC":
     add("mismeasured", f"{design} (2000, 6000)", estimators, 200, design=design, n=2000, rows=6000)
 for design in ("binary", "exact covariate", "log-normal", "contaminated", "rounded", "drifting"):
     add("mismeasured", f"{design} (200, 600)", estimators, 500, design=design, n=200, rows=600)
+
+
+def weak_surrogate(rng, n, noise):
+    """A refusal claims nothing, so it counts as covering."""
+    t, (x, e, u) = rng.random(n + 600), rng.normal(size=(3, n + 600))
+    data = pd.DataFrame({"y": x + wave(t) + e / 2, "x": x, "w": x + noise * u, "t": t})
+    data.loc[n:, "x"], out = np.nan, {}
+    model = sem.ErrorsInVariables.from_formula("y ~ x + s(t)", data, surrogates={"x": "w"})
+    for tag, used in ((", 1st", False), (", 2nd", True)):
+        try:
+            found = coefficient(model.fit(use_validation_response=used), "x", 1, tag)
+        except sem.exceptions.IdentificationError:
+            found = {f"cover Wald{tag}": True, f"cover EL{tag}": True}
+        out |= {name: value for name, value in found.items() if name.startswith("cover")}
+    return out | {"called too weak": len(found) == 2}
+
+
+for n, noise in ((60, 1), (60, 1.5), (60, 2), (200, 3), (200, 4)):
+    name = f"x + {noise} u, {n} validated"
+    add("surrogates", name, weak_surrogate, 500, n=n, noise=noise)

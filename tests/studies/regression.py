@@ -150,18 +150,20 @@ for kind in (
     add("workflow", kind, workflow, kind=kind)
 
 
-def weak(rng):
+def weak(rng, slope):
     z = rng.random(300)
     x, e, w1, w2 = rng.normal(size=(4, 300))
-    x = 0.4 * x + e + 0.05 * (w1 + w2)
+    x = 0.4 * x + e + slope * (w1 + w2)
     data = {"y": x + wave(z) + e, "x": x, "z": z, "w1": w1, "w2": w2}
     res = sem.PartiallyLinear.from_formula(
         "y ~ x + s(z)", data, instruments={"x": ["w1", "w2"]}
     ).fit()
     return {
         "cover Wald": inside(res.conf_int().iloc[0], 1),
+        "cover EL": inside(res.conf_int_el("x"), 1),
         "cover robust EL": res.weak_iv_test(1).pvalue > 0.05,
     }
 
 
-add("weak", "first-stage F near 2", weak)
+for strength, slope in ((2, 0.05), (6, 0.14), (12, 0.21)):
+    add("weak", f"first-stage F near {strength}", weak, slope=slope)
