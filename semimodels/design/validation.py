@@ -122,6 +122,35 @@ def _with(table: Table, filled: Mapping[str, Any]) -> Table:
     )
 
 
+def _split(
+    data: Table, checked: Table | None, surrogates: Mapping[str, list[str]], options: Options
+) -> tuple[Table, Options, Options]:
+    """The table that holds the validation rows, their options, and the primary rows' options."""
+    own = replace(options, subset=None)
+    if checked is None:
+        chosen = data.select(options.subset)
+        known = complete_rows([(name, data[name]) for name in surrogates], chosen, "ignore")
+        if not known.any() or (known == chosen).all():
+            for name in surrogates if known.any() else ():
+                if is_factor(column := plain(data[name], known)):
+                    factor_levels(column, name)  # names any text that stands for missing
+            raise DataError(
+                f"{', '.join(surrogates)} must be present in some rows and missing in the "
+                "others, unless the validation rows are passed as validation="
+            )
+        checked, own, options = (
+            data,
+            replace(options, subset=known),
+            replace(options, subset=chosen & ~known),
+        )
+    elif any(not isinstance(w, str | None) for w in (options.weights, options.freq_weights)):
+        raise SpecificationError("with a separate validation frame, give weights as a column name")
+    else:
+        weights, counts = (w if w in checked else None for w in (own.weights, own.freq_weights))
+        own = replace(own, weights=weights, freq_weights=counts)
+    return checked, own, options
+
+
 class Pairing:
     """The two datasets, coded alike."""
 
@@ -140,34 +169,9 @@ class Pairing:
             Pairing, formula, data, checked, surrogates, namespace, options, callback
         )
         self.internal = checked is None
-        self.surrogates, stand_ins = (
-            surrogates,
-            list(dict.fromkeys(n for ns in surrogates.values() for n in ns)),
-        )
-        own = replace(options, subset=None)
-        if checked is None:
-            chosen = data.select(options.subset)
-            known = complete_rows([(name, data[name]) for name in surrogates], chosen, "ignore")
-            if not known.any() or (known == chosen).all():
-                for name in surrogates if known.any() else ():
-                    if is_factor(column := plain(data[name], known)):
-                        factor_levels(column, name)  # names any text that stands for missing
-                raise DataError(
-                    f"{', '.join(surrogates)} must be present in some rows and missing in the "
-                    "others, unless the validation rows are passed as validation="
-                )
-            checked, own, options = (
-                data,
-                replace(options, subset=known),
-                replace(options, subset=chosen & ~known),
-            )
-        elif any(not isinstance(w, str | None) for w in (options.weights, options.freq_weights)):
-            raise SpecificationError(
-                "with a separate validation frame, give weights as a column name"
-            )
-        else:
-            weights, counts = (w if w in checked else None for w in (own.weights, own.freq_weights))
-            own = replace(own, weights=weights, freq_weights=counts)
+        self.surrogates = surrogates
+        stand_ins = list(dict.fromkeys(n for ns in surrogates.values() for n in ns))
+        checked, own, options = _split(data, checked, surrogates, options)
         response = [name for name in formula.response.names if name in data]
         self.has_response = all(
             name in checked and checked[name][checked.select(own.subset)].notna().any()

@@ -9,6 +9,7 @@ where R is the ratio of the two samples' sums of w U U'. G cancels in expectatio
 estimate is consistent whatever the first stage. The weights w are the efficient ones.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -100,6 +101,11 @@ class Discrepancy:
             for basis, part, term in each
         )
 
+    def errors(self, coefficients: Array) -> Array:
+        """D alone."""
+        true, fitted = (mean_and_slopes(d, coefficients)[0] for d in (self.known, self.averaged))
+        return true - fitted
+
     def __call__(self, coefficients: Array, primary_slopes: Array) -> tuple[Array, Array, Array]:
         """U, D, and D's slopes."""
         (true, own), (fitted, slopes) = (
@@ -125,6 +131,30 @@ def _solution_at(joint: RegressionFit, coefficients: Array) -> tuple[Array, Solu
         raise ConvergenceError("the correction for the first stage's error left nl()'s domain")
     found = least_squares(left[:, :-1], left[:, -1], joint.family.weights, joint.names)
     return slopes, replace(found, coefficients=coefficients, resid=left[:, -1])
+
+
+def _misfit(
+    samples: TwoSamples, stage: Adaptive, coefficients: Array, loads: Array, errors: Array
+) -> Array:
+    """Each validation row's effect on loads' D: directly, and through the first stage."""
+    return scale_rows(loads, errors) - stage.effects(samples.validation, coefficients, loads)
+
+
+def misfits(
+    joint: RegressionFit,
+    samples: TwoSamples,
+    stage: Adaptive,
+    discrepancy: Discrepancy,
+    weights: Array,
+    trials: Array,
+) -> Iterator[Array]:
+    """`Corrected.misfit` at each row of trial coefficients, with U held at the estimate."""
+    mass = product(weights, samples.validation.design.total_weights)
+    slopes = mean_and_slopes(joint.design, joint.params)[1][: len(samples.primary.features)]
+    own = times(discrepancy(joint.params, slopes)[0], joint.solution.basis)
+    white, loads = whitener(gram(own, mass), 1e-10), scale_rows(own, mass)
+    for trial in trials:
+        yield _misfit(samples, stage, trial, loads, discrepancy.errors(trial)) @ white @ white.T
 
 
 def correct(
@@ -170,9 +200,7 @@ def correct(
             "the correction for the first stage's error did not settle; the surrogate may be "
             "too weak"
         )
-    misfit = scale_rows(loads, errors) - stage.effects(
-        samples.validation, solution.coefficients, loads
-    )
+    misfit = _misfit(samples, stage, solution.coefficients, loads, errors)
     leverage = stage.leverage + np.einsum("ij,ij->i", own @ white, loads @ white)
     moved = replace(joint, params=solution.coefficients, solution=solution)
     moved.__dict__["smoother"] = joint.smoother

@@ -8,7 +8,9 @@ import numpy as np
 
 from semimodels.arrays import Array, Matrix, or_ones, scale_rows, take
 from semimodels.design.validation import TwoSamples
-from semimodels.estimators.correction import Corrected, Weighting
+from semimodels.emplike.equations import Equations
+from semimodels.estimators.correction import Corrected, Discrepancy, Weighting, misfits
+from semimodels.estimators.drifting_equations import DriftingEquations
 from semimodels.estimators.first_stage import Adaptive, Published, strengths, with_clusters
 from semimodels.estimators.nonlinear import (
     check_interior,
@@ -16,7 +18,7 @@ from semimodels.estimators.nonlinear import (
 )
 from semimodels.estimators.profile import fit_linear
 from semimodels.estimators.record import Deletion
-from semimodels.estimators.regression import RegressionFit, per_copy
+from semimodels.estimators.regression import RegressionFit, per_copy, root_weights
 from semimodels.estimators.residual_equations import ResidualEquations
 from semimodels.estimators.stacking import join_optional
 from semimodels.estimators.two_samples import solve_adaptive, solve_published
@@ -24,7 +26,7 @@ from semimodels.exceptions import SemimodelsError
 from semimodels.inference.covariance import Covariance, ratio_df
 from semimodels.inference.moments import Moments
 from semimodels.inference.scores import Sample, Scores
-from semimodels.linalg import cross
+from semimodels.linalg import cross, gram
 from semimodels.smoothing.kernels import Kernel
 from semimodels.smoothing.span import Span
 
@@ -96,15 +98,15 @@ class MismeasuredFit(RegressionFit):
             sample, variance=(found.noise + found.spread) * found.primary * self.design.weights
         )
 
-    def _effects(self, loads: Matrix) -> Array:
-        """Each validation row's effect, through the first stage, on loads' times the residuals."""
+    def _effects(self, loads: Matrix, at: tuple[Array, Array] | None = None) -> Array:
+        """Each validation row's effect, through the first stage, on loads' times the residuals.
+
+        `at` has other coefficients than the estimates, and the misfit there.
+        """
+        coefficients, misfit = at or (self.params, self.corrected.misfit)
         loads = scale_rows(loads, self.family.weights)
-        out = self.stage.effects(self.samples.primary, self.params, loads)
-        return (
-            -out
-            if self.weighting is None
-            else -out - self.corrected.misfit @ cross(self.solution.columns, loads)
-        )
+        out = -self.stage.effects(self.samples.primary, coefficients, loads)
+        return out if self.weighting is None else out - misfit @ cross(self.solution.columns, loads)
 
     @cached_property
     def _first(self) -> Array:
@@ -169,29 +171,62 @@ class MismeasuredFit(RegressionFit):
         out[len(self.design.endog) :] += self._first_steps() @ self.solution.basis.T
         return out
 
+    def _drift(self) -> tuple[Array, Array]:
+        """The slopes (a, n, p) of the first stage's rows in some coefficients, and which ones."""
+        samples, basis = self.samples, self.solution.basis
+        if not isinstance(self.stage, Adaptive) or self.weighting is None:
+            return np.empty((0, *self._first.shape)), np.arange(0)
+        curved = len(basis) - len(self.design.names)
+        at = np.append(np.arange(curved), np.arange(curved, len(basis))[samples.affected])
+        steps = 1e-3 * np.linalg.norm(basis[at], axis=1) * np.sqrt(self.joint.scale)
+        steps += 1e-9 * np.abs(self.params[at])
+        trials = self.params + np.eye(len(basis))[at] * steps[:, None]
+        known, averaged = samples.validation.design, self.stage.average(samples.validation)
+        discrepancy = Discrepancy(known, averaged, self.family, self.selection.bws, False)
+        each = misfits(
+            self.joint, samples, self.stage, discrepancy, self.weighting.validation, trials
+        )
+        moved = (self._effects(self.solution.columns, pair) for pair in zip(trials, each))
+        slopes = [per_copy(rows - self._first, known.counts) / h for rows, h in zip(moved, steps)]
+        return np.array(slopes), at
+
+    def _equation_rows(self, stretch: Array | None) -> tuple[Array, Array, Array | None]:
+        """The regression's rows; those and the first stage's, stretched to sum to 0; and counts."""
+        joint, sample = self.joint, self._first_sample(self._first)
+        check_interior(getattr(joint, "bound", ()))
+        design, solution, size = joint.design, joint.solution, len(joint.design.endog)
+        counts = join_optional(design.counts, sample.counts, (size, len(self._first)))
+        own = scale_rows(solution.columns, scale_rows(solution.resid, design.weights))
+        rows = scale_rows(np.concatenate([own.T, sample.design.T], axis=1).T, stretch)
+        rows[size:] -= or_ones(counts, len(rows)) @ rows / self.samples.validation.design.nobs
+        return own, rows, counts
+
     def moments(self, block: int) -> Moments:
-        """Each row's equation is moved to its jackknife value.
+        """Each row's equation starts from its jackknife value.
 
         A few validation rows can have most of the leverage. Allowing for that through the cut-off
         alone would put the limits far out on the flat part of the profile.
         """
         slack = 1 - np.append(self.joint.leverage, self._first_leverage)
-        return self._moments(1 / np.where(slack > 1e-8, slack, 1))
+        stretch = 1 / np.where(slack > 1e-8, slack, 1)
+        _, rows, counts = self._equation_rows(stretch)
+        columns = scale_rows(self.joint.solution.columns, root_weights(self.joint.design))
+        (drift, at), known = self._drift(), self.samples.validation.design
+        mean = np.average(drift, axis=1, weights=known.counts)
+        drift = drift * stretch[len(columns) :, None]
+        drift -= np.average(drift, axis=1, weights=known.counts)[:, None]
+        errors = np.sqrt((self.bread @ gram(rows, counts) @ self.bread.T).diagonal()[at]) + 1e-100
+        reach = errors * np.where(at < len(self.params) - len(self.design.names), 2.5, 1e30)
+        affected = self.solution.basis[at]
+        return self._moments(DriftingEquations(rows, columns, drift, mean, affected, reach, counts))
 
     def perturbed(self, points: Array | None) -> list[Moments]:
-        return [self._moments(None)]
+        own, rows, counts = self._equation_rows(None)
+        rows[: len(own)] = 0
+        return [self._moments(ResidualEquations(self.joint, counts, rows))]
 
-    def _moments(self, stretch: Array | None) -> Moments:
-        """The regression's rows, then the first stage's, each times `stretch` at the estimate."""
+    def _moments(self, equations: Equations) -> Moments:
         joint, first, size = self.joint, len(self.design.endog), len(self.joint.design.endog)
-        check_interior(getattr(joint, "bound", ()))
-        sample, design = self._first_sample(self._first), joint.design
-        counts = join_optional(design.counts, sample.counts, (size, len(self._first)))
-        own = scale_rows(joint.solution.columns, scale_rows(joint.solution.resid, design.weights))
-        offset = scale_rows(np.concatenate([own.T, sample.design.T], axis=1).T, stretch)
-        offset[size:] -= or_ones(counts, len(offset)) @ offset / self.samples.validation.design.nobs
-        offset[:size] -= own
-        equations = ResidualEquations(joint, counts, offset)
         return Moments(
             equations,
             np.zeros(len(self.params)),

@@ -28,7 +28,9 @@ def _refit(fit: Fit, parts: list[Moments], rows: Array) -> Array:
         other = fit.without(rows)
         if fit.influence_points(0.0) is None:
             moved = [
-                np.linalg.lstsq(parts[0].basis, other.moments(0).coefficients - parts[0].origin)[0]
+                np.linalg.lstsq(
+                    parts[0].basis, other.perturbed(None)[0].coefficients - parts[0].origin
+                )[0]
             ]
         else:  # each window's likelihood holds the constant coefficients, so its refit does too
             moved = [solve_without(part, rows, fit.rows) for part in parts]

@@ -33,6 +33,22 @@ def number(value: Any) -> str:
     return f"{value:.4f}" if value == 0 or 1e-3 <= abs(value) < 1e5 else f"{value:.3e}"
 
 
+def frame_cells(frame: pd.DataFrame, float_format: str | None) -> list[list[str]]:
+    """A frame as text, with its labels in the first row and column."""
+
+    def text(column: str, value: Any) -> str:
+        if not isinstance(value, float | np.floating):
+            return str(value)
+        if float_format:
+            return float_format % value
+        statistic = column in ("t", "z", "-2 log R") or column.startswith("P>")
+        return f"{value:.3f}" if statistic else number(value)
+
+    names = list(map(str, frame.columns.tolist()))
+    rows = zip(frame.index.tolist(), frame.to_numpy().tolist())
+    return [["", *names], *([str(name), *map(text, names, values)] for name, values in rows)]
+
+
 class Table(SimpleTable):
     """A table of text whose first column holds names. Every rendering escapes its cells."""
 
@@ -53,7 +69,7 @@ class Table(SimpleTable):
     def as_text(self, width: int = _WIDTH, **_: Any) -> str:
         widths = [max(map(len, column)) for column in zip(*self.cells)]
         values = [j for j in range(len(widths)) if not self._is_name(j)]
-        for turn in range(max(width - self.width, 0)):
+        for turn in range(max(width - self.width, 0) * bool(values)):
             widths[values[-1 - turn % len(values)]] += 1
         lines = [
             "  ".join(
@@ -65,6 +81,9 @@ class Table(SimpleTable):
         return "\n".join(
             [lines[0], *["-" * len(lines[0])] * self.headed, *(line.rstrip() for line in lines[1:])]
         )
+
+    def as_csv(self, **_: Any) -> str:
+        return pd.DataFrame(self.cells).to_csv(header=False, index=False, lineterminator="\n")[:-1]
 
     def as_html(self, **_: Any) -> str:
         def cell(i: int, j: int, text: str) -> str:
@@ -97,34 +116,26 @@ class Report:
     notes: Sequence[str]
 
     def tables(self, float_format: str | None = None) -> list[Table]:
-        def text(column: str, value: Any) -> str:
-            if not isinstance(value, float | np.floating):
-                return str(value)
-            if float_format:
-                return float_format % value
-            return (
-                f"{value:.3f}"
-                if column in ("t", "z", "-2 log R") or column.startswith("P>")
-                else number(value)
-            )
-
         half = -(-len(self.facts) // 2)
         pairs = zip_longest(self.facts[:half], self.facts[half:], fillvalue=("", ""))
-        out = [Table([[*left, *right] for left, right in pairs], False)]
-        for frame in self.frames:
-            names, each = (
-                frame.columns.tolist(),
-                zip(frame.index.tolist(), frame.to_numpy().tolist()),
-            )
-            rows = [[str(name), *map(text, names, values)] for name, values in each]
-            out.append(Table([["", *names], *rows], True))
-        return out
+        facts = Table([[*left, *right] for left, right in pairs], False)
+        return [facts, *(Table(frame_cells(frame, float_format), True) for frame in self.frames)]
 
 
 class _Rendering:
     title: Any
     notes: Sequence[str]
-    parts: list[Table]
+    tables: list[Any]
+
+    @property
+    def parts(self) -> list[Table]:
+        """The tables as text, with any that statsmodels' methods have added."""
+        return [
+            table
+            if isinstance(table, Table)
+            else Table([[str(c) for c in row] for row in table], False)
+            for table in self.tables
+        ]
 
     def as_text(self) -> str:
         width = max(_WIDTH, *(table.width for table in self.parts))
@@ -159,11 +170,12 @@ class Summary(_Rendering, summary.Summary):
 
     def __init__(self, report: Report) -> None:
         self.title, self.notes = report.title, list(report.notes)
-        self.tables = self.parts = report.tables()
+        self.tables = report.tables()
         self.extra_txt = "\n".join(report.notes)
 
     def add_extra_txt(self, etext: Sequence[str]) -> None:
         self.notes = [*self.notes, *etext]
+        self.extra_txt = "\n".join(self.notes)
 
 
 class Summary2(_Rendering, summary2.Summary):
@@ -171,6 +183,23 @@ class Summary2(_Rendering, summary2.Summary):
 
     def __init__(self, report: Report, float_format: str) -> None:
         summary2.Summary.__init__(self)
-        self.title, self.parts = report.title, report.tables(float_format)
-        self.tables = [pd.DataFrame(self.parts[0].cells), *report.frames]
+        self.title, self._texts = report.title, report.tables(float_format)
+        self.tables = [pd.DataFrame(self._texts[0].cells), *report.frames]
         self.notes = self.extra_txt = list(report.notes)
+
+    @property
+    def parts(self) -> list[Table]:
+        return self._texts
+
+    def add_df(
+        self,
+        df: pd.DataFrame,
+        index: bool = True,
+        header: bool = True,
+        float_format: str = "%.4f",
+        align: str = "r",
+    ) -> None:
+        """Add a table. `add_dict` and `add_array` come through here too."""
+        cells = frame_cells(df, float_format)[not header :]
+        self.tables.append(df)
+        self._texts.append(Table([row[not index :] for row in cells], header))

@@ -1,6 +1,7 @@
 """The results contract, over every kind of model."""
 
 import copy
+import csv
 import pickle
 import subprocess
 import sys
@@ -13,6 +14,7 @@ import pytest
 from numpy.testing import assert_allclose
 from statsmodels.base.model import LikelihoodModelResults, Model
 from statsmodels.base.wrapper import ResultsWrapper
+from statsmodels.iolib.table import SimpleTable
 
 import semimodels as sem
 from semimodels import storage
@@ -272,3 +274,20 @@ def test_a_newer_format_is_refused(monkeypatch):
         saved = pickle.dumps(fitted("linear"))
     with pytest.raises(SemimodelsError, match="upgrade semimodels"):
         pickle.loads(saved)
+
+
+def test_inherited_summary_methods_reach_the_output():
+    data = frame(200).assign(two=lambda d: d["kind"] == "a")
+    res = sem.PartiallyLinear.from_formula("y ~ C(two, Treatment(True)) + s(z, z2)", data).fit()
+    first, second = res.summary(), res.summary2()
+    first.add_extra_txt(["a remark"])
+    first.tables.append(SimpleTable([["<b>", 7.25]]))
+    rows = list(csv.reader(first.as_csv().splitlines()))
+    assert [res.params.index[0], f"{res.params.iloc[0]:.4f}"] in [row[:2] for row in rows]
+    assert ["a remark"] in rows and "7.25" in str(first) and "&lt;b&gt;" in first.as_html()
+    second.add_dict({"Sample": "adults"})
+    second.add_df(pd.DataFrame({"share": [0.125]}, ["women"]))
+    second.add_text("a remark")
+    assert all(text in str(second) for text in ("adults", "women", "0.1250", "a remark"))
+    pairs = res.t_test_pairwise("C(two, Treatment(True))").result_frame
+    assert_allclose(pairs["pvalue-hs"], res.pvalues)

@@ -16,7 +16,7 @@ from semimodels.exceptions import (
 )
 from semimodels.formula.api import errors_in_variables, partially_nonlinear
 from tests import literal
-from tests.data import frame
+from tests.data import frame, model
 from tests.studies.mismeasured import CURVED, draw
 
 
@@ -212,3 +212,18 @@ def test_el_limits_stay_near_walds_when_a_validation_row_has_high_leverage():
             res = sem.ErrorsInVariables.from_formula(formula, data[30:], **options).fit()
         lengths.append(np.ptp(res.conf_int_el("b")) / np.ptp(res.conf_int().loc["b"]))
     assert 0.9 < np.median(lengths) < 1.25 and np.quantile(lengths, 0.9) < 2
+
+
+@pytest.mark.parametrize("name", ["mismeasured", "mismeasured nl"])
+def test_the_el_equations_have_the_walds_covariance_and_their_own_slopes(name):
+    res = model(name, frame(900), weights="weight").fit()
+    part = res._fit.moments(0)
+    implied = part.basis @ part.peak.covariance @ part.basis.T
+    assert_allclose(np.sqrt(implied.diagonal()), res.bse, rtol=0.02)
+    equations, rng = part.equations, np.random.default_rng(0)
+    point = np.append(rng.normal(size=equations.size) / 20, rng.normal(size=equations.size))
+    steps = 1e-5 * np.eye(len(point))
+    above, below = (equations.system(point + sign * steps) for sign in (1, -1))
+    _, (gradient,), (hessian,) = equations.system(point[None])
+    assert_allclose((above[0] - below[0]) / 2e-5, gradient, atol=1e-6)
+    assert_allclose((above[1] - below[1]) / 2e-5, hessian, atol=1e-6)
