@@ -184,16 +184,17 @@ def ascend(problem: CaseControl, start: Array, iterations: int = 40) -> Array | 
     for _ in range(iterations):
         if not np.isfinite(value + hessian.sum()):
             return None
-        values = np.linalg.eigvalsh(hessian)
+        values, axes = np.linalg.eigh(hessian)
         proper = (values[:r] < 0).all() and (values[r:] > 1e-15 * values[-1]).all()
         if not proper and (r or problem.link.exponential):
             return None
-        matrix = hessian
-        if not proper:
-            matrix = problem.information(point, point[:0]) + (
-                problem._edge(point)[2] if problem.barrier else 0
-            )
-        step = -np.linalg.lstsq(matrix, gradient, 1e-15)[0]
+        if proper:
+            step = axes @ (gradient @ axes / -values)
+        else:
+            edge = problem._edge(point)[2] if problem.barrier else 0
+            step = -np.linalg.lstsq(problem.information(point, point[:0]) + edge, gradient, 1e-15)[
+                0
+            ]
         if proper and np.linalg.norm(step[r:]) < 1e-6 * unit and abs(gradient @ step) < 1e-7:
             found = point + step
             if not problem.link.bounded or np.isfinite(problem.dual(found[r:]).statistic):
