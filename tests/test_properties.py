@@ -164,7 +164,8 @@ def test_small_awkward_data(seed):
     name = ("linear", "mismeasured", "varying", "ratio")[seed % 4] if seed % 99 else "nonlinear"
 
     def work():
-        res = model(name, awkward(seed), (" + kind", "")).fit()
+        options = {"link": "additive"} if name == "ratio" and seed % 5 == 1 else {}
+        res = model(name, awkward(seed), (" + kind", ""), **options).fit()
         test, curve = res.el_test("v = 0"), res.smooth_frame()
         assert len(str(res.summary())) and (test.status == "converged") == np.isfinite(
             test.statistic

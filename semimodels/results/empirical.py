@@ -53,8 +53,12 @@ class EmpiricalResults(WaldResults):
             found = likelihood(
                 parts, sizes, self._centre[at], matrix[at][:, at], covariance, self._df
             )
+            self._adjust(found)
             self._likelihoods[key] = found, at, parts
         return self._likelihoods[key]
+
+    def _adjust(self, likelihood: EmpiricalLikelihood) -> None:
+        """Change the covariance to which a new likelihood is scaled, if the fit's will not do."""
 
     def _all_labels(self) -> pd.Index:
         """The labels of all the rows behind the fit."""

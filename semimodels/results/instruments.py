@@ -9,10 +9,10 @@ import pandas as pd
 from scipy import special
 
 from semimodels.arrays import Array
-from semimodels.emplike import Calibration, ELTest, Status
+from semimodels.emplike import Calibration, Clustered, ELTest, EmpiricalLikelihood, Status
 from semimodels.estimators.instruments import ReducedForm
 from semimodels.exceptions import SpecificationError, check_level
-from semimodels.inference.covariance import ratio_df
+from semimodels.inference.covariance import Covariance, ratio_df
 from semimodels.results.base import Facts
 from semimodels.results.core import Absent
 from semimodels.results.empirical import calibrated
@@ -53,6 +53,17 @@ class InstrumentedResults(RegressionResults):
         reduced, columns = self._reduced, ["partial_rsquared", "shea_rsquared", "fvalue"]
         out = pd.DataFrame(reduced.strength(), self._labels[reduced.at], columns)
         return out.assign(f_pvalue=special.fdtrc(reduced.size, reduced.df, out["fvalue"]))
+
+    def _adjust(self, likelihood: EmpiricalLikelihood) -> None:
+        """With weak surplus instruments the likelihood can peak far from the fit.
+
+        The two curvatures are then unrelated, so only the fit's allowance over HC0 carries across.
+        """
+        if self._weak_df < np.inf and likelihood.equations.size > len(self._names):
+            plain = Covariance("HC0").errors(self._fit.linearisation)
+            allowance = np.mean(likelihood.covariance.diagonal() / plain**2)
+            summed = isinstance(likelihood.equations, Clustered)
+            likelihood.covariance = likelihood.implied * (1 if summed else allowance)
 
     def test_overid(self) -> ELTest:
         """Test that all the instruments agree, by -2 log R at the maximum EL estimate."""

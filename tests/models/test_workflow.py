@@ -203,3 +203,12 @@ def test_tables_mix_our_results_with_ols():
         )
     for text in (star.render_html(), star.render_latex()):
         assert all(f"{res.bse['v']:.3f}" in text for res in fits)
+
+
+@pytest.mark.filterwarnings("ignore::semimodels.exceptions.IdentificationWarning")
+def test_useless_instruments_give_no_confident_el_interval():
+    for seed in range(30):
+        data = frame(300, seed).assign(y=lambda d: d["y"] + d["x"])
+        res = partially_linear("y ~ x + s(z)", data, instruments={"x": ["weight", "z2"]}).fit()
+        low, high = res.conf_int_el("x")
+        assert low < 2 < high and res.df_resid_inference < 3
