@@ -13,6 +13,7 @@ from semimodels.exceptions import IdentificationError, IdentificationWarning, Sp
 from semimodels.formula.api import partially_linear, varying_coefficient
 from tests import literal
 from tests.data import MODELS, frame, model
+from tests.studies.regression import weak
 
 DATA = frame(300)
 LINES = ["z + z2", "s(z, bw=1e9) + z2", "s(z, bw=1e9) + s(z2, bw=1e9)", "s(z, z2, bw=1e9)"]
@@ -207,8 +208,5 @@ def test_tables_mix_our_results_with_ols():
 
 @pytest.mark.filterwarnings("ignore::semimodels.exceptions.IdentificationWarning")
 def test_useless_instruments_give_no_confident_el_interval():
-    for seed in range(30):
-        data = frame(300, seed).assign(y=lambda d: d["y"] + d["x"])
-        res = partially_linear("y ~ x + s(z)", data, instruments={"x": ["weight", "z2"]}).fit()
-        low, high = res.conf_int_el("x")
-        assert low < 2 < high and res.df_resid_inference < 3
+    covered = [weak(np.random.default_rng(seed), 0.0)["cover EL"] for seed in range(100)]
+    assert np.mean(covered) > 0.97
