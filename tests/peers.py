@@ -39,7 +39,7 @@ def _run(data, repeats, setup, pieces, threads=1):
 def time_in_r(data, code, setup="", threads=1):
     """The best time in seconds, and the process's peak memory in MB. The frame is `d`."""
     seconds, kilobytes = _run(data, 2 if len(data) > 200_000 else 4, setup, [code], threads)
-    return seconds, kilobytes / 1024
+    return seconds, kilobytes * 1024 / 1e6
 
 
 def times_in_r(data, pieces, setup):

@@ -210,7 +210,7 @@ class RatioFit(Fit):
             others = whitened(cosines, mass, 0, False)[0]
             problem, theta = softened_fit(others, design.endog, weights, counts, EXP, share)
             share = problem.terms(theta, np.zeros(0)).chance
-        x = whitened(side_by_side([null, design.exog]).T, mass, 0)[0]
+        x = whitened((side_by_side([null, design.exog]) if design.names else null).T, mass, 0)[0]
         problem, theta = softened_fit(x, design.endog, weights, counts, self.link, share)
         slope = self.link.expand(problem.index(theta))[1]
         chance = problem.terms(theta, np.zeros(0)).chance
@@ -218,7 +218,7 @@ class RatioFit(Fit):
         nuisance = whitened(np.multiply(x, slope, out=x), information, 0, False)[0].T
         extra *= np.reshape(slope, (-1, 1))
         columns = project_out(extra, nuisance, nuisance, information)
-        leverage = per_copy(information * np.square(nuisance).sum(axis=1), counts)
+        leverage = per_copy(information * np.einsum("ij,ij->i", nuisance, nuisance), counts)
         pull = np.zeros((len(others), columns.shape[1]))
         if len(others):  # the error in the estimated share moves the scores too
             spread = gram(others.T, mass * share * (1 - share))

@@ -101,7 +101,8 @@ def whitened(x: Array, mass: Array, degree: int, intercept: bool = True) -> tupl
     centring = np.eye(blocks.shape[1])
     if intercept:  # centring keeps the digits of a column that lies far from zero
         centring[0, 1:] = -blocks[0, 1:].mean(axis=1)
-        blocks[:, 1:] += centring[0, 1:, None] * blocks[:, :1]
+        for part in chunks(x.shape[1], len(x)):
+            blocks[:, 1:, part] += centring[0, 1:, None] * blocks[:, :1, part]
     white = whitener(gram(x.T, mass), 1e-13)
     for part in chunks(x.shape[1], len(x)):
         x[: white.shape[1], part] = white.T @ x[:, part]

@@ -141,7 +141,7 @@ class Fit:
     def null_scores(self, null: Array, extra: Array) -> Scores:
         """Fit the columns `null` in place of the smooths, and give the scores of `extra`.
 
-        `extra` may be overwritten.
+        Both may be overwritten.
         """
         raise NotImplementedError
 

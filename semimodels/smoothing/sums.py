@@ -152,7 +152,7 @@ class KernelSums:
         done = (np.arange(len(piece)) - np.repeat(cuts.cumsum() - cuts, cuts)) * 2 * _PIECE
         start, length = start[piece] + done, np.minimum(length[piece] - done, 2 * _PIECE)
         parts = np.empty((len(piece), order, len(values)))
-        for batch in _batches(length, _PIECE // 2):
+        for batch in _batches(length, _PIECE // 8):
             count, longest = batch.stop - batch.start, length[batch].max()
             powers = np.empty((order, count, longest))
             if count == 1:
@@ -235,7 +235,9 @@ class KernelSums:
         The sums are (order, columns, targets), or (order, columns, 1) if the targets share them.
         """
         shared = [self._shared(edge, values, powers + self.kernel.terms - 1) for edge in self.edges]
-        batches = _batches(self.load + _LANES, _PIECE)
+        # Without running sums, a piece by itself is one matrix product, so join only small ones.
+        moving = any(edge.extent.any() for edge in self.edges)
+        batches = _batches(self.load + _LANES, _PIECE if moving else _PIECE // 8)
         # Reused, since fresh memory for each batch costs as much as the sums themselves.
         most = min(
             max(self.load.max() + _LANES, _PIECE), len(self.load) * (self.load.max() + _LANES)

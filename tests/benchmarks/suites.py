@@ -150,28 +150,34 @@ def _whole_process(job, rows):
 
     def work(_):
         res = case.fit(frame)
-        if job == "measures":
-            influence = res.get_influence()
-            res.conf_int(method="el"), influence.cooks_distance, influence.curvature
         if job == "everything":
             res.conf_int(method="el"), res.get_influence().summary_frame()
 
-    return best(work), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    def timed(_):
+        before = resource.getrusage(resource.RUSAGE_SELF).ru_utime
+        work(_)
+        own.append(resource.getrusage(resource.RUSAGE_SELF).ru_utime - before)
+
+    own = []
+    return best(timed), min(own), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
 
 
 def memory(sizes, wanted):
     """Time, and the peak memory of a whole process that also holds the data."""
     jobs = {
         "partially linear fit, 1,000,000 rows": ("fit", 10**6),
-        "fit, EL intervals, Cook's distance and curvature, 10,000,000 rows": ("measures", 10**7),
+        "fit, EL intervals and the whole influence table, 1,000,000 rows": ("everything", 10**6),
         "fit, EL intervals and the whole influence table, 10,000,000 rows": ("everything", 10**7),
         "errors in variables, (60, 600)": ("validation", 600),
         "errors in variables, (5,000, 1,000,000)": ("validation", 10**6),
     }
     for name in filter(wanted, jobs):
         with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
-            taken, megabytes = pool.submit(_whole_process, *jobs[name]).result()
-        yield name, {"time": seconds(taken), "peak MB": f"{megabytes:.0f}"}
+            taken, own, megabytes = pool.submit(_whole_process, *jobs[name]).result()
+        yield (
+            name,
+            {"time": seconds(taken), "user time": seconds(own), "peak MB": f"{megabytes:.0f}"},
+        )
     if peers.RSCRIPT and wanted("bam"):
         case = cases.MODELS["partially linear"]
         taken, megabytes = peers.time_in_r(case.used(case.make(10**6)), case.bam())

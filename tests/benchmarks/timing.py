@@ -23,7 +23,7 @@ def peak(work, given):
     """The most memory that `work` holds at once, in MB."""
     tracemalloc.start()
     work(given)
-    out = tracemalloc.get_traced_memory()[1] / 2**20
+    out = tracemalloc.get_traced_memory()[1] / 1e6
     tracemalloc.stop()
     return out
 
