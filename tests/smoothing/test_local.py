@@ -1,9 +1,15 @@
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
+from semimodels.arrays import sort_with_order
 from semimodels.exceptions import SemimodelsError
 from semimodels.smoothing import KERNELS, Kernel, LocalPolynomial, sums
+from semimodels.smoothing.family import Family
+from semimodels.smoothing.term import as_term
+from semimodels.smoothing.ties import Tied
 from tests import literal
 
 N = 240
@@ -96,3 +102,24 @@ def test_kernels_integrate_to_one(name):
 def test_bad_input(arguments, message):
     with pytest.raises(SemimodelsError, match=message):
         LocalPolynomial(**{"z": [1, 2, 3], "bw": 1, **arguments})
+
+
+@pytest.mark.parametrize("degree", [0, 1, 2])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_collapsed_ties_equal_the_literal_smoother(weighted, degree):
+    rng = np.random.default_rng(6)
+    z, values = rng.geometric(0.1, N) / 32, rng.normal(size=(N, 2))
+    term, weights = as_term(z, 0.2, "epanechnikov", degree, 1 + z if weighted else None, None)
+    smoother = Family([term], weights, None).smoother((np.array([0.2]),), N)
+    matrix = literal.smoother_matrix(z, 0.2, "epanechnikov", degree, weights=weights)
+    assert isinstance(smoother, Tied)
+    assert_allclose(smoother.residuals(values), values - matrix @ values, rtol=0, atol=1e-9)
+    assert_allclose(smoother.transpose(values), matrix.T @ values, rtol=0, atol=1e-9)
+    assert_allclose(smoother.diagonal, matrix.diagonal(), rtol=0, atol=1e-9)
+
+
+@given(st.lists(st.floats(-1e100, 1e100), min_size=1, max_size=40))
+def test_sorting_by_packed_keys_is_a_stable_sort(values):
+    ordered, order = sort_with_order(np.array(values))
+    assert ordered.tolist() == sorted(values)
+    assert order.tolist() == np.argsort(values, kind="stable").tolist()
