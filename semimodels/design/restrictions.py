@@ -14,11 +14,14 @@ from semimodels.exceptions import SpecificationError
 
 def _parse(spec: Any, names: tuple[str, ...]) -> tuple[Array, Array]:
     try:
-        parsed = DesignInfo(names).linear_constraint(spec)
-    except (PatsyError, ValueError, TypeError) as error:
+        with np.errstate(all="ignore"):
+            parsed = DesignInfo(names).linear_constraint(spec)
+    except (PatsyError, ValueError, TypeError, IndexError) as error:
         raise SpecificationError(
             f"cannot read the hypothesis: {error}\nThe parameters are {', '.join(names[:30])}"
         ) from error
+    if not np.isfinite(np.append(parsed.coefs, parsed.constants)).all():
+        raise SpecificationError("the hypothesis holds a missing or infinite number")
     return parsed.coefs, parsed.constants[:, 0]
 
 

@@ -169,7 +169,10 @@ def label_codes(column: pd.Series) -> tuple[Array, pd.Index]:
         present = np.bincount(shifted) > 0
         codes = shifted if present.all() else (present.cumsum() - 1).take(shifted)
         return codes, pd.Index(np.flatnonzero(present) + values.min(), name=column.name)
-    codes, labels = pd.factorize(column, sort=True)
+    try:
+        codes, labels = pd.factorize(column, sort=True)
+    except TypeError as error:
+        raise DataError(f"the values of {column.name} cannot serve as labels: {error}") from error
     return codes, pd.Index(np.asarray(labels), name=column.name)
 
 

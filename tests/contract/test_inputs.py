@@ -254,3 +254,16 @@ def test_oversized_requests_are_refused_with_the_limit(name):
         model(name, DATA, (" v ", " s(z2, iv1, iv2, weight) "))
     with pytest.raises(SizeError, match="limit is 100,000 points"):
         model(name, DATA).fit().smooth_frame(at=np.broadcast_to(0.5, 10**9))
+
+
+@pytest.mark.parametrize("hypothesis", ["", "v = 1e999", "v / 0 = 1", {"v": np.nan}, {99: 0}])
+def test_a_hypothesis_that_patsy_lets_through_is_refused(name, hypothesis):
+    res = model(name, frame(200)).fit()
+    for test in (res.t_test, res.wald_test):
+        with pytest.raises(SpecificationError, match="hypothesis"):
+            test(hypothesis)
+
+
+def test_lists_are_no_labels(name):
+    with pytest.raises(DataError, match="kind cannot serve as labels"):
+        model(name, frame(100).assign(kind=[[j % 3] for j in range(100)]))
