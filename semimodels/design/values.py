@@ -87,8 +87,9 @@ def check_variants(levels: pd.Index, label: str) -> None:
     seen: dict[str, Any] = {}
     for level in np.asarray(levels)[:MAX_COLUMNS]:
         key = unicodedata.normalize("NFKC", str(level)).strip()
-        if len(bare := _DECORATION.sub("", key)) > 2:  # "Aa" and "AA" are often meant to differ
-            key = key if key.casefold() in _BLANKS else bare
+        if len(bare := _DECORATION.sub("", key)) > 2 and key.casefold() not in _BLANKS:
+            key = bare
+        if len(key) > 2:  # "Aa" and "AA" are often meant to differ
             key = " ".join(key.casefold().split())
         if key in _BLANKS:
             raise DataError(f"{label} has the label {level!r}; mark missing values as NaN")

@@ -192,9 +192,8 @@ def ascend(problem: CaseControl, start: Array, iterations: int = 40) -> Array | 
             step = axes @ (gradient @ axes / -values)
         else:
             edge = problem._edge(point)[2] if problem.barrier else 0
-            step = -np.linalg.lstsq(problem.information(point, point[:0]) + edge, gradient, 1e-15)[
-                0
-            ]
+            matrix = problem.information(point, point[:0]) + edge
+            step = -np.linalg.lstsq(matrix, gradient, 1e-15)[0]
         if proper and np.linalg.norm(step[r:]) < 1e-6 * unit and abs(gradient @ step) < 1e-7:
             found = point + step
             if not problem.link.bounded or np.isfinite(problem.dual(found[r:]).statistic):

@@ -190,8 +190,8 @@ class MismeasuredFit(RegressionFit):
         slopes = [per_copy(rows - self._first, known.counts) / h for rows, h in zip(moved, steps)]
         return np.array(slopes), at
 
-    def _equation_rows(self, stretch: Array | None) -> tuple[Array, Array, Array | None]:
-        """The regression's rows; those and the first stage's, stretched to sum to 0; and counts."""
+    def _equation_rows(self, stretch: Array | None) -> tuple[Array, Array | None]:
+        """The regression's rows and the first stage's, stretched and summing to 0, and counts."""
         joint, sample = self.joint, self._first_sample(self._first)
         check_interior(getattr(joint, "bound", ()))
         design, solution, size = joint.design, joint.solution, len(joint.design.endog)
@@ -199,7 +199,7 @@ class MismeasuredFit(RegressionFit):
         own = scale_rows(solution.columns, scale_rows(solution.resid, design.weights))
         rows = scale_rows(np.concatenate([own.T, sample.design.T], axis=1).T, stretch)
         rows[size:] -= or_ones(counts, len(rows)) @ rows / self.samples.validation.design.nobs
-        return own, rows, counts
+        return rows, counts
 
     def moments(self, block: int) -> Moments:
         """Each row's equation starts from its jackknife value.
@@ -209,7 +209,7 @@ class MismeasuredFit(RegressionFit):
         """
         slack = 1 - np.append(self.joint.leverage, self._first_leverage)
         stretch = 1 / np.where(slack > 1e-8, slack, 1)
-        _, rows, counts = self._equation_rows(stretch)
+        rows, counts = self._equation_rows(stretch)
         columns = scale_rows(self.joint.solution.columns, root_weights(self.joint.design))
         (drift, at), known = self._drift(), self.samples.validation.design
         mean = np.average(drift, axis=1, weights=known.counts)
@@ -221,9 +221,9 @@ class MismeasuredFit(RegressionFit):
         return self._moments(DriftingEquations(rows, columns, drift, mean, affected, reach, counts))
 
     def perturbed(self, points: Array | None) -> list[Moments]:
-        own, rows, counts = self._equation_rows(None)
-        rows[: len(own)] = 0
-        return [self._moments(ResidualEquations(self.joint, counts, rows))]
+        rows, counts = self._equation_rows(None)
+        offset = rows[len(self.joint.design.endog) :]
+        return [self._moments(ResidualEquations(self.joint, counts, offset))]
 
     def _moments(self, equations: Equations) -> Moments:
         joint, first, size = self.joint, len(self.design.endog), len(self.joint.design.endog)

@@ -214,11 +214,8 @@ class RegressionFit(Fit):
         """The scores' columns, the residuals and the leverage, under the null."""
         design, weights = self.design, self.family.weights
         mean, slopes = self._mean_and_slopes()
-        x, response, excluded = (
-            side_by_side([slopes, null]),
-            design.endog - mean,
-            design.instruments,
-        )
+        x, response = side_by_side([slopes, null]), design.endog - mean
+        excluded = design.instruments
         own: Array | float = 0.0
         if design.absorb:
             effects = Family((), weights, design.counts, design.absorb).smoother((), len(mean))
@@ -226,15 +223,11 @@ class RegressionFit(Fit):
             x, extra, response = map(effects.residuals, (x, extra, response[:, None]))
             for block, size in zip((x, extra), sizes):  # a constant has become rounding error
                 block[:, np.abs(block).max(axis=0) < 1e-10 * size] = 0
-            response, excluded = (
-                response[:, 0],
-                None if excluded is None else effects.residuals(excluded),
-            )
-        z = (
-            None
-            if excluded is None
-            else side_by_side([np.delete(x, design.endogenous, 1), excluded])
-        )
+            response = response[:, 0]
+            excluded = None if excluded is None else effects.residuals(excluded)
+        z = None
+        if excluded is not None:
+            z = side_by_side([np.delete(x, design.endogenous, 1), excluded])
         x = fitted = times(x, whitener(gram(x, weights), 1e-11))
         if z is not None:
             z = times(z, whitener(gram(z, weights), 1e-11))

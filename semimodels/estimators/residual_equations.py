@@ -13,7 +13,7 @@ from semimodels.estimators.regression import RegressionFit, root_weights
 class ResidualEquations(Equations):
     """The equations q_i(theta) e_i(theta) + offset_i, where q is the slope of the fitted mean.
 
-    `offset` does not depend on theta. It may have more rows than the fit, where it stands alone.
+    `offset` holds further rows, which do not depend on theta.
     """
 
     def __init__(
@@ -23,7 +23,7 @@ class ResidualEquations(Equations):
         self.origin, self.basis = fit.solution.coefficients, fit.solution.basis
         self.curved = len(fit.design.nonlinear.names) if fit.design.nonlinear else 0
         self.size = len(self.origin)
-        self.rows = len(fit.leverage if offset is None else offset)
+        self.rows = len(fit.leverage) + (0 if offset is None else len(offset))
         self.steps = 1e-6 * np.linalg.norm(self.basis, axis=1) * np.sqrt(fit.ssr)
         self._known: dict[bytes, tuple[Array, Array]] = {}
 
@@ -46,15 +46,11 @@ class ResidualEquations(Equations):
         q, resid = self._known[key]
         return q, resid - q @ np.linalg.solve(self.basis, coefficients - base)
 
-    def _onto(self, rows: Array, base: Array | None) -> Array:
-        if base is None:
-            return rows
-        out = base.copy(order="F")
-        out[: len(rows)] += rows
-        return out
+    def _stack(self, rows: Array, extra: Array | None) -> Array:
+        return rows if extra is None else np.concatenate([rows, extra])
 
     def values(self, theta: Array) -> Array:
-        return self._onto(scale_rows(*self._parts(self.origin + self.basis @ theta)), self.offset)
+        return self._stack(scale_rows(*self._parts(self.origin + self.basis @ theta)), self.offset)
 
     def expand(self, theta: Array) -> Expansion:
         at = self.origin + self.basis @ theta
@@ -68,7 +64,7 @@ class ResidualEquations(Equations):
             out = scale_rows(q, -(q @ lam))
             for bend, row in zip(bends, self.basis):
                 out += np.outer(row, bend @ lam).T
-            return self._onto(out, still)
+            return self._stack(out, still)
 
         def jacobian(w: Array) -> Array:
             bent = (np.outer(w[:own] @ bend, row) for bend, row in zip(bends, self.basis))
@@ -83,5 +79,5 @@ class ResidualEquations(Equations):
             return (out + out.T) / 2
 
         return Expansion(
-            self._onto(scale_rows(q, resid), self.offset), gradients, jacobian, curvature
+            self._stack(scale_rows(q, resid), self.offset), gradients, jacobian, curvature
         )

@@ -207,10 +207,9 @@ def select(
                     break
         if not zoom or not search.at_floor or (finer := family.search_system(zoom)) is system:
             break
-        system, ruled_out = (
-            finer,
-            search.ticks[0][0] - 15 if family.lone and dependence is None else 0,
-        )
+        system = finer
+        if family.lone and dependence is None:
+            ruled_out = search.ticks[0][0] - 15
     if name == "aicc":
         search.steady(criterion.scorer, criterion.nobs)
     return search.selection(name)
