@@ -11,6 +11,10 @@ Matrix: TypeAlias = Any  # dense or scipy.sparse
 
 _CHUNK_ELEMENTS = 1 << 16
 
+# glibc hands freed memory back to the system, to be faulted in again page by page, until the
+# process has freed one large block. That costs a third of a mid-sized fit, so free one now.
+np.empty(30_000_000, dtype=np.uint8)
+
 
 def chunks(rows: int, width: int = 1) -> Iterator[slice]:
     """Slices of `rows` rows, each of which fits in cache at `width` numbers a row."""
@@ -69,7 +73,9 @@ def sort_with_order(values: Array) -> tuple[Array, Array]:
     times faster than it finds an order.
     """
     bits, low = len(values).bit_length(), values.min()
-    keys = ((values - low) / ((values.max() - low) or 1) * 2.0 ** (62 - bits)).astype(np.int64)
+    keys = values - low
+    keys /= keys.max() or 1
+    keys = np.multiply(keys, 2.0 ** (62 - bits), out=keys).astype(np.int64)
     keys <<= bits
     keys |= np.arange(len(values))
     keys.sort()

@@ -97,13 +97,21 @@ def weighted_grams(left: Array, right: Array, weights: Array) -> Array:
 
 def gram(columns: Array, weights: Array | None = None) -> Array:
     """columns' diag(weights) columns, for a tall matrix."""
-    if weights is None:
+    rows, width = columns.shape
+    # BLAS spends most of a narrow product on packing it, which matrix-vector products skip.
+    narrow = width < 10 and rows > 8_000 and columns.strides[0] == columns.itemsize
+    if weights is None and not narrow:
         return columns.T @ columns
-    out = np.zeros((columns.shape[1],) * 2)
-    for part in chunks(*columns.shape):
+    out = np.zeros((width, width))
+    for part in chunks(rows, width):
         block = columns[part].T
-        out += (block * weights[part]) @ block.T
-    return out
+        left = block if weights is None else block * weights[part]
+        if narrow:
+            for j in range(width):
+                out[j, j:] += block[j:] @ left[j]
+        else:
+            out += left @ block.T
+    return out + np.triu(out, 1).T if narrow else out
 
 
 def project_out(columns: Array, onto: Array, along: Array, weights: Array | None) -> Array:

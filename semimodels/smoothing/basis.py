@@ -103,7 +103,7 @@ class Basis:
             self.local if weights is None or not len(out) else self.local * weights.take(self.order)
         )
         for column, target in zip(values.T, out):
-            column.take(self.order, out=ordered, mode="clip")
+            column.copy().take(self.order, out=ordered, mode="clip")  # the copy is in cache
             if self._thin(len(local)):
                 sums = self._by_cell(local * ordered).T
             else:

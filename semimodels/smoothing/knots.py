@@ -16,11 +16,12 @@ def choose_knots(values: Array, count: int) -> Array:
     if len(values) <= 1.3 * count:
         return values
     last = len(values) - 1
-    ranks = np.arange(len(values))
     if last > 2 * _PILOT:
         tail = np.geomspace(1, last / 50, 100).astype(int)
         even = np.linspace(0, last, _PILOT).astype(int)
         ranks = distinct(np.sort(np.concatenate([even, tail, last - tail])))
+    else:
+        ranks = np.arange(len(values))
     measure = np.sqrt(np.diff(values[ranks]) * np.diff(ranks))
     for _ in range(3):
         measure = np.minimum(measure, measure.sum() / count)

@@ -261,15 +261,11 @@ class LocalPolynomial:
         step = max(16 // len(coefficients), 1) * (1 + 7 * (self.kernel.name == "gaussian"))
         count = -(-len(out) // step)
         for given, left in zip(*(np.array_split(each, count) for each in (values.T, out))):
-            ordered = rows.sort(given.T)
-            ordered -= ordered.mean(axis=1, keepdims=True)
-            for at, fitted in self._sums.combine(
-                rows.expand(ordered), coefficients, self.degree + 1
-            ):
-                np.subtract(ordered[:, at], fitted, out=left[:, at])
-            for row, spare in zip(left, ordered):
-                spare[rows.order] = row
-                row[:] = spare
+            for column, row in zip(given, left):  # centring also brings the column into cache
+                (column - column.mean()).take(rows.order, out=row, mode="clip")
+            self._sums.subtract(rows.expand(left), coefficients, self.degree + 1, left)
+            for row in left:
+                row[rows.order] = row.copy()
         return out.T
 
     def apply(self, values: ArrayLike) -> Array:

@@ -10,18 +10,22 @@ A group is cut into cache-sized pieces. The points that all windows of a piece s
 matrix product; only the points near the windows' edges need running sums.
 """
 
+import operator
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import reduce
+from itertools import pairwise
 from math import prod
 
 import numpy as np
+from scipy import sparse
 
 from semimodels.arrays import Array, chunks, distinct
 from semimodels.smoothing.kernels import Kernel
 
 _GROUP_WIDTH = 0.8  # in bandwidths; below 1 so that the anchor has weight in every window
 _SMOOTH_WIDTH = 2.4  # the Gaussian's anchor is in the middle of its group
-_PIECE = 16_384
+_PIECE = 32_768
 _LANES = 32  # at most
 
 
@@ -56,17 +60,60 @@ def _groups(targets: Array, widths: Array, width: float) -> Array:
     return np.unique(np.concatenate([[0], runs, np.flatnonzero(cell[1:] != cell[:-1]) + 1]))
 
 
+def _pair_up(targets: Array, widths: Array, starts: Array) -> tuple[Array, Array]:
+    """Join each even group to the next, whose anchor serves both, where that is near enough.
+
+    Returns the first target of each group, and its anchor.
+    """
+    left, right = starts[:-1:2], starts[1::2]
+    near = targets[right] - targets[left] < (_GROUP_WIDTH + 0.05) * widths[left]
+    joined = 2 * np.flatnonzero(near & (widths[left] == widths[right]))
+    return np.delete(starts, joined + 1), targets[np.delete(starts, joined)]
+
+
 def _search(z: Array, bounds: Array) -> Array:
-    """`np.searchsorted` for nearly sorted bounds, over only the part of z that each chunk needs."""
+    """`np.searchsorted` for nearly sorted bounds, by merging each chunk with its part of z."""
     out = np.empty(len(bounds), dtype=np.int32)
-    parts = list(chunks(len(bounds), 128))
-    starts = [part.start for part in parts]
-    ends = (
-        z.searchsorted(end.reduceat(bounds, starts)).tolist() for end in (np.minimum, np.maximum)
-    )
-    for part, low, high in zip(parts, *ends):
-        np.add(z[low:high].searchsorted(bounds[part]), low, out=out[part])
+    for part in chunks(len(bounds), 4):
+        wanted = bounds[part]
+        low, high = z.searchsorted([wanted.min(), wanted.max()])
+        if high - low > 2 * len(wanted) or (wanted[1:] < wanted[:-1]).any():
+            out[part] = low + z[low:high].searchsorted(wanted)
+        else:
+            order = np.concatenate([wanted, z[low:high]]).argsort(kind="stable")
+            out[part] = np.flatnonzero(order < len(wanted)) - np.arange(-low, len(wanted) - low)
     return out
+
+
+@dataclass(frozen=True)
+class _Table:
+    """Sums of u^m v. Those of target i are in row `where[i] + m * stride`."""
+
+    sums: Array  # (rows, columns)
+    where: Array  # (targets,), or (1,) if the targets share their sums
+    stride: int
+    order: int
+
+    def read(self) -> Array:
+        """(order, columns, targets)"""
+        where = self.where.astype(np.intp)
+        out = np.empty((self.order, len(where), self.sums.shape[1]))
+        for m, part in enumerate(out):
+            self.sums[m * self.stride :].take(where, axis=0, mode="clip", out=part)
+        return np.ascontiguousarray(out.swapaxes(1, 2))
+
+    def dot(self, weights: Array) -> Array:
+        """Combine by `weights` (order, q, targets), where the columns are q blocks of k."""
+        _, q, count = weights.shape
+        sums = self.sums.reshape(q * len(self.sums), -1)
+        starts = np.add.outer(np.arange(self.order) * q * self.stride, np.arange(q)).ravel()
+        if len(self.where) == 1:
+            return weights.reshape(-1, count).T @ sums[starts]
+        # A sparse product picks, weights and adds in one pass.
+        at = np.empty((2, len(starts), count), dtype=np.int32)
+        at[0] = np.arange(count, dtype=np.int32)
+        np.add(q * self.where, starts[:, None].astype(np.int32), out=at[1])
+        return sparse.coo_array((weights.ravel(), at.reshape(2, -1)), (count, len(sums))) @ sums
 
 
 @dataclass(frozen=True)
@@ -95,11 +142,14 @@ class KernelSums:
             sizes = np.diff(groups, append=len(targets))
             lasts, reach = targets[groups + sizes - 1], kernel.reach * widths[groups]
             positions = [
-                np.repeat(z.searchsorted(end), sizes) for end in (anchors - reach, lasts + reach)
+                np.repeat(z.searchsorted(end).astype(np.int32), sizes)
+                for end in (anchors - reach, lasts + reach)
             ]
             anchors = anchors + (lasts - anchors) / 2
         else:
             reach = kernel.reach * (widths[:1] if even else widths)
+            if kernel.name != "triangular":  # its kink must lie right of the anchor
+                groups, anchors = _pair_up(targets, widths, groups)
             right = _search(z, targets + reach)
             if reach.min() < np.spacing(max(-targets[0], targets[-1])):
                 right = np.maximum(right, z.searchsorted(targets, "right"))
@@ -115,7 +165,7 @@ class KernelSums:
             )
 
         # Pieces are cut on a sample of the targets, which is near enough.
-        stride = max(_PIECE // 128, 1) if even and len(targets) > 8 * _PIECE else 1
+        stride = max(_PIECE // 256, 1) if even and len(targets) > 2 * _PIECE else 1
         sample = np.arange(0, len(targets), stride)
         cost = sum((at[::stride] for at in positions), sample) // (3 * _PIECE)
         cuts = sample[1:][cost[1:] != cost[:-1]]
@@ -135,8 +185,8 @@ class KernelSums:
 
     def _coordinate(self, z: Array, pieces: Array | slice) -> Array:
         u = z - self.anchor[pieces, None]
-        u /= self.width[pieces, None]
-        return u.clip(-10, 10, out=u)  # padding can be far away; keep its powers finite
+        u *= 1 / self.width[pieces, None]
+        return u
 
     def _shared(self, edge: _Edge, values: Array, order: int) -> Array:
         """Sums from the anchor to each piece's innermost position: (pieces, order, columns)."""
@@ -147,30 +197,30 @@ class KernelSums:
         )
         start, length = np.minimum(outset, edge.inner), np.abs(edge.inner - outset)
 
-        cuts = -(-length // (2 * _PIECE))
+        cuts = -(-length // _PIECE)
         piece = np.repeat(np.arange(len(cuts)), cuts)
-        done = (np.arange(len(piece)) - np.repeat(cuts.cumsum() - cuts, cuts)) * 2 * _PIECE
-        start, length = start[piece] + done, np.minimum(length[piece] - done, 2 * _PIECE)
-        parts = np.empty((len(piece), order, len(values)))
-        for batch in _batches(length, _PIECE // 8):
+        done = (np.arange(len(piece)) - np.repeat(cuts.cumsum() - cuts, cuts)) * _PIECE
+        start, length = start[piece] + done, np.minimum(length[piece] - done, _PIECE)
+        parts = np.empty((len(piece), order, values.shape[1]))
+        for batch in _batches(length, _PIECE // 16):
             count, longest = batch.stop - batch.start, length[batch].max()
             powers = np.empty((order, count, longest))
             if count == 1:
                 rows = slice(start[batch.start], start[batch.start] + longest)
-                z, v = self.z[None, rows], values[:, None, rows]
+                z, v = self.z[None, rows], values[None, rows]
                 powers[0] = 1
             else:
-                index = start[batch, None] + np.arange(longest)
-                z, v = self.z.take(index, mode="clip"), values.take(index, axis=1, mode="clip")
+                index = start[batch, None] + np.minimum(np.arange(longest), length[batch, None] - 1)
+                z, v = self.z.take(index), values.take(index, axis=0)
                 powers[0] = np.arange(longest) < length[batch, None]
             u = self._coordinate(z, piece[batch])
             if (envelope := self.kernel.envelope(u)) is not None:
                 powers[0] *= envelope
             for m in range(1, order):
                 np.multiply(powers[m - 1], u, out=powers[m])
-            np.matmul(powers.transpose(1, 0, 2), v.transpose(1, 2, 0), out=parts[batch])
+            np.matmul(powers.swapaxes(0, 1), v, out=parts[batch])
 
-        sums = np.zeros((len(cuts), order, len(values)))
+        sums = np.zeros((len(cuts), order, values.shape[1]))
         if len(piece):
             sums[cuts > 0] = np.add.reduceat(parts, (cuts.cumsum() - cuts)[cuts > 0])
         several = tails > self.heads
@@ -179,124 +229,116 @@ class KernelSums:
             np.cumsum(outwards, axis=0, out=outwards)
         return sums
 
+    @np.errstate(over="ignore", invalid="ignore")  # padding can lie far away, but is never read
     def _to_edge(
-        self,
-        edge: _Edge,
-        values: Array,
-        shared: Array,
-        batch: slice,
-        rows: slice,
-        work: Array,
-        out: Array,
-    ) -> Array:
-        """Sums from the anchor to each target's end of the window: (order, columns, targets)."""
-        base = shared[batch].transpose(1, 2, 0)
-        sizes, inner = self.sizes[batch], edge.inner[batch]
-        extent = int(edge.extent[batch].max())
+        self, edge: _Edge, values: Array, shared: Array, batch: slice, rows: slice, work: Array
+    ) -> _Table:
+        """Sums from the anchor to each target's end of the window."""
+        base, sizes, inner = shared[batch], self.sizes[batch], edge.inner[batch]
+        count, order, width = base.shape
+        extent, pieces = int(edge.extent[batch].max()), np.arange(count, dtype=np.int32)
+
+        def each_target(of_piece: Array) -> Array:
+            return of_piece if count == 1 else np.repeat(of_piece, sizes)
+
         if not extent:
-            return base if len(sizes) == 1 else np.repeat(base, sizes, axis=2)
+            return _Table(base.reshape(-1, width), each_target(order * pieces), 1, order)
         # Slot s of a piece holds its s-th source outwards, and slot 0 the shared sum. Slots are
         # dealt across lanes so that most of the running sum is whole-array additions, which are
         # many times faster than np.cumsum.
-        count, bits = len(sizes), 3 + (extent > 200) + (extent > 3_000)
+        bits = 3 + (extent > 200) + (extent > 3_000)
         lanes, blocks = 1 << bits, (extent >> bits) + 1
-        slots = np.arange(blocks * lanes).reshape(blocks, 1, lanes).T
-        index = (inner - (edge.step > 0))[:, None] + edge.step * slots
+        index = np.arange(0, edge.step * lanes * blocks, edge.step)
+        index = index + (inner - (edge.step > 0))[:, None]
         u = self._coordinate(self.z.take(index, mode="clip"), batch)
-        terms = _shaped(out, len(base), len(values), lanes, count, blocks)
-        values.take(index, axis=1, mode="clip", out=terms[0])
-        for m in range(1, len(base)):
-            np.multiply(terms[m - 1], u, out=terms[m])
-        terms[:, :, 0, :, 0] = base
-        terms = terms.reshape(-1, lanes, count * blocks)
-        totals = (np.ones(lanes) @ terms).reshape(-1, count, blocks)
-        sums = _shaped(work, lanes, *totals.shape)
-        sums[0, ..., 0] = 0
-        np.cumsum(totals[..., :-1], axis=2, out=sums[0, ..., 1:])
-        sums = sums.reshape(lanes, len(terms), -1)
-        before = sums[0]
-        for term, lane in zip(terms.transpose(1, 0, 2), sums):
-            before = np.add(before, term, out=lane)
+        u = u.reshape(-1, lanes).T.copy()
+        terms = _shaped(work, lanes, order, count * blocks, width)
+        spare = _shaped(work[terms.size :], count * blocks, lanes, width)
+        values.take(index.reshape(-1, lanes), axis=0, mode="clip", out=spare)
+        row = np.dtype((np.void, 8 * width))  # NumPy moves such a row as one item
+        terms[:, 0].view(row)[:] = spare.view(row).swapaxes(0, 1)
+        u = u[..., None] if width == 1 else np.repeat(u, width).reshape(lanes, -1, width)
+        for m in range(1, order):
+            np.multiply(terms[:, m - 1], u, out=terms[:, m])
+        terms = terms.reshape(lanes, order, count, blocks, width)
+        terms[0, :, :, 0] = base.transpose(1, 0, 2)
+        totals = (np.ones(lanes) @ terms.reshape(lanes, -1)).reshape(terms.shape[1:])
+        terms[0, :, :, 1:] += totals[:, :, :-1].cumsum(axis=2)
+        for before, lane in pairwise(terms.reshape(lanes, -1)):
+            lane += before
 
-        slot = np.abs(edge.position[rows] - (inner if count == 1 else np.repeat(inner, sizes)))
-        where = (slot & (lanes - 1)) * totals.size + (slot >> bits)
-        if count > 1:
-            where += np.repeat(np.arange(count) * blocks, sizes)
-        found = _shaped(out, len(terms), len(where))
-        for row, target in enumerate(found):
-            work[row * count * blocks :].take(where, out=target, mode="clip")
-        return found.reshape(len(base), len(values), -1)
+        slot = np.abs(edge.position[rows] - each_target(inner))
+        where = (slot & (lanes - 1)) * (order * count * blocks)
+        where += slot >> bits
+        where += each_target(pieces * blocks)
+        return _Table(terms.reshape(-1, width), where, count * blocks, order)
 
-    def _moments(
+    def _tables(
         self, values: Array, powers: int
-    ) -> Iterator[tuple[slice, Array, Array, Array | None]]:
-        """Yield (targets, t, the window's sums of u^m v, those of its left half if needed).
-
-        The sums are (order, columns, targets), or (order, columns, 1) if the targets share them.
-        """
-        shared = [self._shared(edge, values, powers + self.kernel.terms - 1) for edge in self.edges]
+    ) -> Iterator[tuple[slice, Array, Iterator[_Table]]]:
+        """Yield (targets, t, a table for each edge). Each table overwrites the one before."""
+        order = powers + self.kernel.terms - 1
+        shared = [self._shared(edge, values, order) for edge in self.edges]
         # Without running sums, a piece by itself is one matrix product, so join only small ones.
         moving = any(edge.extent.any() for edge in self.edges)
-        batches = _batches(self.load + _LANES, _PIECE if moving else _PIECE // 8)
+        if not moving and len(shared) == 2:
+            shared = [shared[0] + shared[1]]
+        loads = self.load + _LANES
+        batches = _batches(loads, _PIECE if moving else _PIECE // 16)
         # Reused, since fresh memory for each batch costs as much as the sums themselves.
-        most = min(
-            max(self.load.max() + _LANES, _PIECE), len(self.load) * (self.load.max() + _LANES)
-        )
-        work, *outputs = np.empty((1 + len(shared), shared[0][0].size * most))
+        most = max(loads[batch].max() * (batch.stop - batch.start) for batch in batches)
+        work = np.empty((order + 1) * values.shape[1] * most * moving)
         for batch in batches:
             sizes = self.sizes[batch]
             rows = slice(self.first[batch.start], self.first[batch.start] + sizes.sum())
             anchor, width = self.anchor[batch], self.width[batch]
             if len(sizes) > 1:
                 anchor, width = np.repeat(anchor, sizes), np.repeat(width, sizes)
-            left, right, *middle = (
-                self._to_edge(edge, values, base, batch, rows, work, out)
-                for edge, base, out in zip(self.edges, shared, outputs)
+            tables = (
+                self._to_edge(edge, values, base, batch, rows, work)
+                for edge, base in zip(self.edges, shared)
             )
-            whole = np.add(left, right, out=right if self.edges[1].extent[batch].any() else None)
-            yield (
-                rows,
-                (self.targets[rows] - anchor) / width,
-                whole,
-                left + middle[0] if middle else None,
-            )
+            yield rows, (self.targets[rows] - anchor) * (1 / width), tables
 
     def __call__(self, values: Array, powers: int) -> Iterator[tuple[slice, Array, Array]]:
         """Yield (targets, t, sums) for `values` of shape (columns, sources).
 
         `sums[r, k, i]` is the sum with power r < `powers` of column k at target i.
         """
-        for rows, t, whole, left in self._moments(values, powers):
-            polynomial = self.kernel.polynomial(t)
-            sums = np.array(
-                [_contract(polynomial, whole[r : r + len(polynomial)]) for r in range(powers)]
-            )
-            yield rows, t, sums if left is None else sums + 2 * (left[1:] - t * left[:-1])
+        for rows, t, tables in self._tables(np.ascontiguousarray(values.T), powers):
+            sides = list(map(_Table.read, tables))
+            whole, polynomial = reduce(np.add, sides[:2]), self.kernel.polynomial(t)
+            sums = np.empty((powers, len(values), len(t)))
+            for r, out in enumerate(sums):
+                if whole.shape[-1] == 1:
+                    np.matmul(whole[r : r + len(polynomial), :, 0].T, polynomial, out=out)
+                else:
+                    np.einsum("mi,mki->ki", polynomial, whole[r : r + len(polynomial)], out=out)
+            if len(sides) == 3:
+                left = sides[0] + sides[2]
+                sums += 2 * (left[1:] - t * left[:-1])
+            yield rows, t, sums
 
-    def combine(self, values: Array, weights: Array, powers: int) -> Iterator[tuple[slice, Array]]:
-        """Yield (targets, the sums combined by each target's own `weights`).
+    def subtract(self, values: Array, weights: Array, powers: int, out: Array) -> None:
+        """Take from `out` (k, targets) the sums, combined by each target's own `weights`.
 
-        `values` has q blocks of k columns, `weights` is (powers * q, targets), and the result is
-        (k, targets). Folding the weights into the kernel first saves a pass over the columns.
+        `values` is (q blocks of k columns, sources) and `weights` is (powers * q, targets).
+        Folding the weights into the kernel first saves a pass over the columns.
         """
-        for rows, t, whole, left in self._moments(values, powers):
-            own, polynomial = (
-                weights[:, rows].reshape(powers, -1, len(t)),
-                self.kernel.polynomial(t),
-            )
-            folded = np.zeros((len(whole), *own.shape[1:]))
-            for r in range(powers):
-                folded[r : r + len(polynomial)] += polynomial[:, None] * own[r]
-            out = _contract(folded, whole)
-            if left is not None:
-                out += 2 * _contract(own, left[1:] - t * left[:-1])
-            yield rows, out
+        for rows, t, tables in self._tables(values.T.copy(), powers):
+            own = weights[:, rows].reshape(powers, -1, len(t))
+            folded = [_fold(self.kernel.polynomial(t), own)] * 2
+            if len(self.edges) == 3:
+                kink = _fold(np.array([-2 * t, np.full(len(t), 2.0)]), own)
+                folded = [folded[0] + kink, folded[1], kink]
+            out[:, rows] -= reduce(operator.iadd, map(_Table.dot, tables, folded)).T
 
 
-def _contract(weights: Array, sums: Array) -> Array:
-    """Sum over all but the last axis of `weights`, leaving (columns, targets)."""
-    weights = weights.reshape(-1, weights.shape[-1])
-    sums = sums.reshape(len(weights), -1, sums.shape[-1])
-    return (
-        sums[..., 0].T @ weights if sums.shape[-1] == 1 else np.einsum("mi,mki->ki", weights, sums)
-    )
+def _fold(polynomial: Array, own: Array) -> Array:
+    """Each target's product of a polynomial (terms, targets) with q others (powers, q, targets)."""
+    out = np.empty((len(polynomial) + len(own) - 1, *own.shape[1:]))
+    np.multiply(polynomial[:, None], own[0], out=out[: len(polynomial)])
+    out[len(polynomial) :] = 0
+    for r in range(1, len(own)):
+        out[r : r + len(polynomial)] += polynomial[:, None] * own[r]
+    return out
