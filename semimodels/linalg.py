@@ -9,6 +9,7 @@ from scipy.linalg import block_diag, lapack
 from semimodels.arrays import Array, Matrix, chunks, dense, or_ones, scale_rows, times
 
 _PIVOT = 1e-12
+_FEW = 50
 
 
 def solve_many(matrix: Array, rhs: Array) -> Array:
@@ -44,8 +45,19 @@ def spectrum(gram: Array, tolerance: float = 1e-12) -> tuple[Array, Array, Array
     return scale, values[keep], vectors[:, keep]
 
 
+def sound_whitener(gram: Array) -> Array | None:
+    """W with W' gram W = I, quickly; or None unless the scaled eigenvalues exceed 1e-6."""
+    factor, failed = lapack.dpotrf(gram)
+    if failed or not len(gram):
+        return None
+    white = lapack.dtrtri(factor)[0]
+    return white if np.vecdot(white, white) @ gram.diagonal() < 1e6 else None
+
+
 def whitener(gram: Array, tolerance: float = 1e-12) -> Array:
     """W with W' gram W = I, with one column for each independent direction."""
+    if (white := sound_whitener(gram)) is not None:
+        return white
     scale, values, vectors = spectrum(gram, tolerance)
     return vectors / np.sqrt(values) / scale[:, None]
 
@@ -91,27 +103,27 @@ def weighted_grams(left: Array, right: Array, weights: Array) -> Array:
     """left diag(w) right' for each row w of `weights`: (a, n), (b, n), (k, n) to (k, a, b)."""
     shape, rows = (len(weights), len(left), len(right)), left.shape[1]
     if len(weights) <= len(right):
-        return ((weights[:, None] * left).reshape(-1, rows) @ right.T).reshape(shape)
+        return row_products((weights[:, None] * left).reshape(-1, rows), right).reshape(shape)
     return (weights @ (left[:, None] * right).reshape(-1, rows).T).reshape(shape)
+
+
+def row_products(left: Array, right: Array) -> Array:
+    """left right', for (a, n) and (b, n) with contiguous rows."""
+    if len(left) * len(right) <= _FEW and left.shape[1] > 500:
+        return np.vecdot(left[:, None], right)  # a matrix product would mostly be packing
+    return left @ right.T
 
 
 def gram(columns: Array, weights: Array | None = None) -> Array:
     """columns' diag(weights) columns, for a tall matrix."""
     rows, width = columns.shape
-    # BLAS spends most of a narrow product on packing it, which matrix-vector products skip.
-    narrow = width < 10 and rows > 8_000 and columns.strides[0] == columns.itemsize
-    if weights is None and not narrow:
+    if weights is None and (width**2 > _FEW or not columns.flags.f_contiguous):
         return columns.T @ columns
     out = np.zeros((width, width))
-    for part in chunks(rows, width):
+    for part in chunks(rows, max(width, 8)):
         block = columns[part].T
-        left = block if weights is None else block * weights[part]
-        if narrow:
-            for j in range(width):
-                out[j, j:] += block[j:] @ left[j]
-        else:
-            out += left @ block.T
-    return out + np.triu(out, 1).T if narrow else out
+        out += row_products(block if weights is None else block * weights[part], block)
+    return out
 
 
 def project_out(columns: Array, onto: Array, along: Array, weights: Array | None) -> Array:

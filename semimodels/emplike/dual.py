@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from semimodels.arrays import Array, chunks, or_ones, scale_rows, take
-from semimodels.linalg import spectrum
+from semimodels.linalg import row_products, sound_whitener, spectrum
 
 # The last step is still taken, leaving an error of about decrement^1.5 / sqrt(n).
 _DECREMENT = 1e-8
@@ -51,7 +51,7 @@ def _evaluate(columns: Array, counts: Array | None, lam: Array) -> tuple[float, 
             value += np.log(divisor) @ mass
             block = block * np.reciprocal(divisor, out=divisor)
         gradient += block @ mass
-        curvature += (block if counts is None else block * mass) @ block.T
+        curvature += row_products(block if counts is None else block * mass, block)
     return value, gradient, curvature
 
 
@@ -63,14 +63,15 @@ def _ascend(columns: Array, counts: Array | None, lam: Array, tolerance: float) 
     for _ in range(_ITERATIONS):
         if not (value >= 0 and np.isfinite(curvature).all()):
             break
-        scale, spread, axes = spectrum(curvature, 1e-14)
-        white = axes / np.sqrt(spread) / scale[:, None]
-        if len(spread) and spread[0] < 1e-6:
-            # Near the hull's edge the Hessian degenerates. Whitening as we go keeps its digits.
-            lam = np.sqrt(spread) * ((lam * scale) @ axes)
-            columns, back = white.T @ columns, back @ white
-            value, gradient, curvature = _evaluate(columns, counts, lam)
-            continue
+        if (white := sound_whitener(curvature)) is None:
+            scale, spread, axes = spectrum(curvature, 1e-14)
+            white = axes / np.sqrt(spread) / scale[:, None]
+            if len(spread) and spread[0] < 1e-6:
+                # Near the hull's edge the Hessian degenerates. Whitening as we go keeps its digits.
+                lam = np.sqrt(spread) * ((lam * scale) @ axes)
+                columns, back = white.T @ columns, back @ white
+                value, gradient, curvature = _evaluate(columns, counts, lam)
+                continue
         step = white @ (gradient @ white)
         decrement = float(gradient @ step)
         if decrement < tolerance:

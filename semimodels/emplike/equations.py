@@ -12,7 +12,7 @@ import numpy as np
 
 from semimodels.arrays import Array, chunks, or_ones, scale_rows, side_by_side, take, times
 from semimodels.emplike.dual import Dual, probabilities, solve_dual
-from semimodels.linalg import gram, weighted_grams
+from semimodels.linalg import gram, row_products, weighted_grams
 
 System: TypeAlias = tuple[Array, Array, Array | None]  # F (B,), gradient (B, k), Hessian (B, k, k)
 
@@ -231,8 +231,8 @@ class LinearEquations(Equations):
             resid = self.endog[part] - theta @ x
             weighted = scale_rows(resid, mass)
             gradient[:r] += z @ weighted
-            hessian[:r, :r] -= z * (weighted * resid) @ z.T
-            hessian[:r, r:] -= (z.copy() if mass is None else z * mass) @ x.T
+            hessian[:r, :r] -= row_products(z * (weighted * resid), z)
+            hessian[:r, r:] -= row_products(z if mass is None else z * mass, x)
         hessian[r:, :r] = hessian[:r, r:].T
         return np.zeros(1), gradient[None], hessian[None]
 
@@ -261,8 +261,8 @@ class LinearEquations(Equations):
             value += np.log(inverse).sum(axis=1) if mass is None else np.log(inverse) @ mass
             terms[:2] *= np.reciprocal(inverse, out=inverse)
             weighted = terms if mass is None else terms * mass
-            gradient[:, :r] += weighted[0] @ z.T
-            gradient[:, r:] -= weighted[1] @ x.T
+            gradient[:, :r] += row_products(weighted[0], z)
+            gradient[:, r:] -= row_products(weighted[1], x)
             if second is not None:
                 terms *= weighted
                 if self.z is self.x:

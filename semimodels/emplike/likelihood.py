@@ -19,7 +19,7 @@ from semimodels.emplike.limits import distances
 from semimodels.emplike.newton import Peak
 from semimodels.emplike.profile import find_peak, restrict
 from semimodels.exceptions import ConvergenceWarning, SpecificationError, check_count, check_level
-from semimodels.linalg import quadratic_form, root, spectrum
+from semimodels.linalg import quadratic_form, root, whitener
 
 
 @dataclass(frozen=True)
@@ -190,7 +190,7 @@ class EmpiricalLikelihood:
             raise SpecificationError(f"the hypothesis needs {len(rows)} finite values")
         own, goals = rows @ self.basis, values - rows @ self.origin
         scaled = own * self.peak.scale[self.equations.size :]
-        if not own.any() or len(own) > 1 and len(spectrum(scaled @ scaled.T, 1e-15)[1]) < len(own):
+        if not own.any() or len(own) > 1 and len(whitener(scaled @ scaled.T, 1e-15).T) < len(own):
             raise SpecificationError("the restrictions are empty, repeated or contradictory")
         found = restrict(self.equations, self.peak, own, goals)
         statistic = referred = float(np.maximum(found.dual.statistic - self.peak.statistic, 0))

@@ -14,6 +14,7 @@ from semimodels.emplike.dual import Dual, Status, solve_dual
 from semimodels.emplike.equations import Equations
 from semimodels.estimators.links import Link
 from semimodels.exceptions import ConvergenceError
+from semimodels.linalg import row_products, sound_whitener
 
 BARRIER = 1e-6
 
@@ -33,11 +34,14 @@ class Terms(NamedTuple):
 def terms(link: Link, eta: Array, status: Array | float, lam: Array | float, both: bool) -> Terms:
     """The derivatives in lam are left out unless `both`."""
     log, slope, bend = link.expand(eta)
-    odds = np.exp(np.minimum(log, 500)) * lam
+    log = np.minimum(log, 500) if log.max(initial=0) > 500 else log
+    odds = np.exp(log)
+    odds *= lam
     divisor = odds + (1 - lam)
-    chance = odds / divisor
-    resid, variance = status - chance, chance * (1 - chance)
-    value = status * np.minimum(log, 500) - np.log(divisor)
+    chance = np.divide(odds, divisor, out=odds)
+    resid, variance, value = status - chance, 1 - chance, status * log
+    variance *= chance
+    value -= np.log(divisor, out=divisor)
     if link.exponential:
         found = Terms(value, chance, resid, variance, -variance)
     else:
@@ -73,10 +77,14 @@ class CaseControl(Equations):
         return values[rows] if isinstance(values, np.ndarray) else values
 
     def _lam(self, lam: Array, rows: slice = slice(None)) -> Array | float:
-        return self._part(self.share, rows) + lam.sum()  # the multiplier is a shift from `share`
+        return self._part(self.share, rows) + sum(
+            lam.tolist()
+        )  # the multiplier is a shift from `share`
 
     def index(self, theta: Array, rows: slice = slice(None)) -> Array:
-        return theta @ self.x[:, rows] + self._part(self.offset, rows)
+        out = theta @ self.x[:, rows]
+        out += self._part(self.offset, rows)
+        return out
 
     def terms(self, theta: Array, lam: Array, rows: slice = slice(None)) -> Terms:
         return terms(
@@ -102,7 +110,7 @@ class CaseControl(Equations):
             x, mass, found = self.x[:, part], self.mass[part], self.terms(theta, lam, part)
             value -= mass @ found.value
             gradient[r:] -= x @ (mass * found.eta)
-            hessian[r:, r:] -= (x * (mass * found.eta_eta)) @ x.T
+            hessian[r:, r:] -= row_products(x * (mass * found.eta_eta), x)
             if r:
                 gradient[0] -= mass @ found.lam
                 hessian[0, 0] -= mass @ found.lam**2
@@ -172,6 +180,15 @@ class CaseControl(Equations):
         return weights * np.einsum("ji,ji->i", inverse @ self.x, self.x)
 
 
+def _newton_step(gradient: Array, hessian: Array, negative: int) -> Array | None:
+    """None unless the Hessian has so many `negative` eigenvalues, and the rest are positive."""
+    if not negative and (white := sound_whitener(hessian)) is not None:
+        return -white @ (gradient @ white)
+    values, axes = np.linalg.eigh(hessian)
+    proper = (values[:negative] < 0).all() and (values[negative:] > 1e-15 * values[-1]).all()
+    return axes @ (gradient @ axes / -values) if proper else None
+
+
 @np.errstate(all="ignore")
 def ascend(problem: CaseControl, start: Array, iterations: int = 40) -> Array | None:
     """Newton's method for the point (any shift in lam, theta); None if it finds none.
@@ -179,26 +196,26 @@ def ascend(problem: CaseControl, start: Array, iterations: int = 40) -> Array | 
     The columns are orthonormal under the weights, so a step's length measures the change in the
     index. Under separation that never shrinks, however flat the likelihood becomes.
     """
-    r, point, unit = problem.size, start, np.sqrt(problem.mass.sum())
+    r, point, unit, last = problem.size, start, np.sqrt(problem.mass.sum()), 0.0
     value, gradient, hessian = problem.derivatives(point[r:], point[:r])
     for _ in range(iterations):
         if not np.isfinite(value + hessian.sum()):
             return None
-        values, axes = np.linalg.eigh(hessian)
-        proper = (values[:r] < 0).all() and (values[r:] > 1e-15 * values[-1]).all()
-        if not proper and (r or problem.link.exponential):
+        step = _newton_step(gradient, hessian, r)
+        if not (proper := step is not None) and (r or problem.link.exponential):
             return None
-        if proper:
-            step = axes @ (gradient @ axes / -values)
-        else:
+        if step is None:
             edge = problem._edge(point)[2] if problem.barrier else 0
             matrix = problem.information(point, point[:0]) + edge
             step = -np.linalg.lstsq(matrix, gradient, 1e-15)[0]
-        if proper and np.linalg.norm(step[r:]) < 1e-6 * unit and abs(gradient @ step) < 1e-7:
+        size = np.sqrt(step[r:] @ step[r:]) / unit
+        # A logistic likelihood converges quadratically, so the step after this one is known.
+        negligible = problem.link.exponential and size < 1e-4 and size**3 < 1e-10 * last**2
+        if proper and (negligible or size < 1e-6 and abs(gradient @ step) < 1e-7):
             found = point + step
             if not problem.link.bounded or np.isfinite(problem.dual(found[r:]).statistic):
                 return found
-        for length in 0.5 ** np.arange(30):
+        for length in (0.5**halvings for halvings in range(30)):
             moved = point + length * step
             trial = problem.derivatives(moved[r:], moved[:r])
             inside = not r or 0 < problem.share + moved[0] < 1
@@ -208,7 +225,7 @@ def ascend(problem: CaseControl, start: Array, iterations: int = 40) -> Array | 
                 break
         else:
             return None
-        point, (value, gradient, hessian) = moved, trial
+        point, (value, gradient, hessian), last = moved, trial, size * (length == 1)
     return None
 
 
@@ -222,7 +239,7 @@ class Saddle(NamedTuple):
 def solve(problem: CaseControl, start: Array) -> Saddle | None:
     """Solve a problem whose lam is held at the share of cases, then free lam where that matters."""
     theta, boundary = ascend(problem, start, 15 if problem.link.bounded else 40), False
-    share = float(np.mean(problem.share))
+    share = float(problem.share)
     if theta is None and not problem.link.bounded:
         return None
     if theta is not None and problem.link.exponential:

@@ -100,10 +100,13 @@ def whitened(x: Array, mass: Array, degree: int, intercept: bool = True) -> tupl
     blocks = x.reshape(degree + 1, -1, x.shape[1])
     centring = np.eye(blocks.shape[1])
     if intercept:  # centring keeps the digits of a column that lies far from zero
-        centring[0, 1:] = -blocks[0, 1:].mean(axis=1)
-        for part in chunks(x.shape[1], len(x)):
-            blocks[:, 1:, part] += centring[0, 1:, None] * blocks[:, :1, part]
+        sample = blocks[0, :, :: x.shape[1] // 200 + 1]
+        low, high = sample.min(axis=1), sample.max(axis=1)
+        for j in np.flatnonzero(low[1:] * high[1:] > 0) + 1:
+            centring[0, j] = -sample[j].mean()
+            blocks[:, j] += centring[0, j] * blocks[:, 0]
     white = whitener(gram(x.T, mass), 1e-13)
     for part in chunks(x.shape[1], len(x)):
         x[: white.shape[1], part] = white.T @ x[:, part]
-    return x[: white.shape[1]], np.kron(np.eye(degree + 1), centring) @ white
+    basis = centring @ white.reshape(degree + 1, len(centring), -1)
+    return x[: white.shape[1]], basis.reshape(white.shape)

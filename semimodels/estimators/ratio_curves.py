@@ -1,5 +1,6 @@
 """Inference for the curves of a density ratio, from exact local fits."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -14,16 +15,16 @@ from semimodels.inference.covariance import Covariance
 from semimodels.inference.scores import Linearisation, Pieces, Sample, Scores
 from semimodels.smoothing.knots import choose_knots
 
-_LARGE = 20_000  # rows, beyond which a window is slow enough to be worth saving
+_LARGE = 2_000, 20_000  # rows, beyond which a window is slow enough to be worth saving
 
 
 def lattice(windows: RatioWindows) -> Array:
     """The points between which fitted curves are interpolated."""
-    values, small = distinct(windows.rows.z), windows.design.nobs <= _LARGE
-    if small and len(values) <= 60:
+    values, size = distinct(windows.rows.z), bisect_left(_LARGE, windows.design.nobs)
+    if size < 2 and len(values) <= 60:
         return values
     low, high = values[[len(values) // 200, -1 - len(values) // 200]]
-    count = (8 if small else 3) * (high - low) / (windows.bw * windows.kernel.width)
+    count = (8, 4, 3)[size] * (high - low) / (windows.bw * windows.kernel.width)
     return choose_knots(values, int(np.clip(count, 2 * windows.design.nobs**0.2 + 16, 200)))
 
 

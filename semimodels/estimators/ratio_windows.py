@@ -33,6 +33,16 @@ class Local:
     eased: bool = False  # whether it was fitted under the `Eased` link
 
 
+def _is_held(problem: CaseControl, theta: Array) -> bool:
+    """Whether the rows hold an estimate in place, which all but separated ones do not."""
+    middle = slice(problem.rows // 2, problem.rows // 2 + 200)  # these nearly always suffice
+    for rows in (middle, slice(None)):
+        chance = problem.terms(theta, np.zeros(0), rows).chance
+        if problem.mass[rows] @ (chance * (1 - chance)) > 0.1 * len(problem.x):
+            return True
+    return False
+
+
 class RatioWindows:
     """A design's rows in the order of its index. A constant model is one infinite window."""
 
@@ -123,11 +133,8 @@ class RatioWindows:
             last, found = width > 4 * length, None
             if 0 < problem.share < 1 and len(problem.x) >= len(self.names) * distinct:
                 found = solve(problem, self._start(run, problem))
-            if found is not None:
-                chance = problem.terms(found.theta, np.zeros(0)).chance
-                # All but separated: the estimate exists, but next to nothing holds it in place.
-                if last or problem.mass @ (chance * (1 - chance)) > 0.1 * len(problem.x):
-                    return Local(point, width, degree, basis @ found.theta, *found[1:], eased)
+            if found is not None and (last or _is_held(problem, found.theta)):
+                return Local(point, width, degree, basis @ found.theta, *found[1:], eased)
             if last and degree:
                 return self._lower(self.fit(point, width, degree - 1, eased), degree)
             if last:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from semimodels.arrays import Array, Matrix, inverse_order, scale_rows
-from semimodels.linalg import indicator
+from semimodels.linalg import indicator, row_products
 
 
 class Columns(Protocol):
@@ -83,9 +83,9 @@ class Pieces:
             for other, columns, right in each[j:]:
                 low, high = max(run.start, other.start), min(run.stop, other.stop)
                 if low < high:
-                    out[part, columns] = (
-                        left[low - run.start : high - run.start].T
-                        @ right[low - other.start : high - other.start]
+                    out[part, columns] = row_products(
+                        left[low - run.start : high - run.start].T,
+                        right[low - other.start : high - other.start].T,
                     )
                     out[columns, part] = out[part, columns].T
         return out

@@ -1,5 +1,6 @@
 """Wald tests, returned in statsmodels' own classes."""
 
+from functools import cached_property
 from itertools import combinations
 from typing import Any
 
@@ -16,14 +17,14 @@ from statsmodels.stats.contrast import (
 from semimodels.arrays import Array
 from semimodels.design.restrictions import positions, restrictions
 from semimodels.exceptions import SpecificationError
-from semimodels.linalg import quadratic_form, spectrum
+from semimodels.linalg import sound_whitener, spectrum
 from semimodels.results.core import CoreResults
 
 
 def _chi_squared(effect: Array, values: Array | float, matrix: Array) -> tuple[float, int]:
     """The Wald statistic, and the number of distinct restrictions."""
-    if len(effect) == 1 and matrix[0, 0] > 0:
-        return quadratic_form(effect - values, matrix), 1
+    if (white := sound_whitener(matrix)) is not None:
+        return float(np.square((effect - values) @ white).sum()), len(effect)
     scale, spread, axes = spectrum(matrix)
     gap = (effect - values) / scale
     if np.linalg.norm(gap - axes @ (gap @ axes)) > 1e-5 * (1 + np.linalg.norm(gap)):
@@ -31,6 +32,31 @@ def _chi_squared(effect: Array, values: Array | float, matrix: Array) -> tuple[f
             "the restrictions contradict each other, or are more than the clusters can test"
         )
     return float(np.square(gap @ axes) @ (1 / spread)), len(spread)
+
+
+class TermTests(WaldTestResults):
+    """Builds its `table` only when that is asked for, since pandas takes longer than the tests."""
+
+    def __init__(self, names: list[str], chi_squared: Array, rank: Array, df: float | None) -> None:
+        self._names, self.df_constraints = names, rank.astype(int)
+        self.dframe = self.dist_args = None
+        self.distribution, self.statistic = "chi2", chi_squared
+        self.pvalues = special.chdtrc(rank, chi_squared)
+        if df is not None:
+            self.distribution, self.statistic = "F", chi_squared / rank
+            self.pvalues = special.fdtrc(rank, df, self.statistic)
+            self.df_denom = np.full(len(rank), df)
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        columns = {
+            "statistic": self.statistic,
+            "pvalue": self.pvalues,
+            "df_constraint": self.df_constraints,
+        }
+        if self.distribution == "F":
+            columns["df_denom"] = self.df_denom
+        return pd.DataFrame(columns, self._names)
 
 
 class WaldResults(CoreResults):
@@ -118,20 +144,8 @@ class WaldResults(CoreResults):
         statistic, rank = np.reshape(
             [_chi_squared(*each) for each in contrasts.values()], (-1, 2)
         ).T
-        columns = {
-            "statistic": statistic,
-            "pvalue": special.chdtrc(rank, statistic),
-            "df_constraint": rank.astype(int),
-        }
-        if self.use_t:
-            df = np.full(len(rank), self.df_resid_inference)
-            columns |= {
-                "statistic": statistic / rank,
-                "pvalue": special.fdtrc(rank, df, statistic / rank),
-                "df_denom": df,
-            }
-        table = pd.DataFrame(columns, list(contrasts), copy=False)
-        return WaldTestResults(None, "F" if self.use_t else "chi2", None, table)
+        df = self.df_resid_inference if self.use_t else None
+        return TermTests(list(contrasts), statistic, rank, df)
 
     def t_test_pairwise(
         self, term_name: str, method: Any = "hs", alpha: float = 0.05, factor_labels: Any = None

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from semimodels.arrays import Array, Matrix, inverse_order, scale_rows, take
+from semimodels.linalg import row_products
 from semimodels.smoothing.knots import locate
 
 
@@ -88,10 +89,8 @@ class Basis:
         else:
             blocks = np.zeros((len(self.filled), width, width))
             for cell, run in self._pieces:
-                local = self.local[:, run]  # a copy, since BLAS's symmetric product is slower here
-                blocks[cell] += (
-                    local.copy() if ordered is None else local * ordered[run]
-                ) @ local.T
+                local = self.local[:, run]
+                blocks[cell] += row_products(scale_rows(local.T, take(ordered, run)).T, local)
         at = np.repeat(self.columns, width), np.tile(self.columns, width).ravel()
         return sparse.csr_array((blocks.ravel(), at), shape=(self.size, self.size))
 
