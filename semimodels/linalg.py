@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import block_diag, lapack
 
-from semimodels.arrays import Array, Matrix, chunks, dense, or_ones, scale_rows, times
+from semimodels.arrays import Array, Matrix, chunks, dense, or_ones, scale_rows, take, times
 
 _PIVOT = 1e-12
 _FEW = 50
@@ -20,11 +20,12 @@ def solve_many(matrix: Array, rhs: Array) -> Array:
     its window cannot support. LAPACK takes one call per system, which is many times slower.
     """
     size = len(matrix)
-    floor = [_PIVOT * np.abs(matrix[j, j]) for j in range(size)]
+    floor = _PIVOT * np.abs(np.einsum("jji->ji", matrix)) + 1e-300
     inverse = []
     for j in range(size):
         pivot = matrix[j, j]
-        inverse.append(1 / np.where(pivot > floor[j] + 1e-300, pivot, np.inf))
+        sound = pivot > floor[j]
+        inverse.append(1 / (pivot if sound.all() else np.where(sound, pivot, np.inf)))
         if j + 1 < size:
             factor = (matrix[j + 1 :, j] * inverse[j])[:, None]
             matrix[j + 1 :, j + 1 :] -= factor * matrix[j, j + 1 :]
@@ -128,8 +129,11 @@ def gram(columns: Array, weights: Array | None = None) -> Array:
 
 def project_out(columns: Array, onto: Array, along: Array, weights: Array | None) -> Array:
     """Take onto along' W columns from `columns`, in place. One that all but vanishes becomes 0."""
-    loads, before = scale_rows(along, weights).T @ columns, np.einsum("ij,ij->j", columns, columns)
-    for part in chunks(*columns.shape):
+    parts, before = list(chunks(*columns.shape)), np.einsum("ij,ij->j", columns, columns)
+    loads = np.zeros((along.shape[1], columns.shape[1]))
+    for part in parts:
+        loads += scale_rows(along[part], take(weights, part)).T @ columns[part]
+    for part in parts:
         columns[part] -= times(onto[part], loads)
     columns[:, np.einsum("ij,ij->j", columns, columns) < 1e-12 * before] = 0
     return columns

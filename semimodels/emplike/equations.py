@@ -4,7 +4,7 @@ The solvers see F(lam, theta) = sum of log(1 + lam'm_i(theta)). Half of -2 log R
 over lam. A point is lam and theta side by side.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
@@ -25,6 +25,12 @@ class Expansion(NamedTuple):
     jacobian: Callable[[Array], Array]  # w (n,) -> the slopes of the sum of w_i m_i, (r, p)
     # lam, w -> the second derivatives of the sum of w_i lam'm_i; leaving them out only slows Newton
     curvature: Callable[[Array, Array], Array | float] = lambda lam, w: 0.0
+
+    def scores(self, lam: Array) -> tuple[Array, Array]:
+        """The gradient (n, r + p) of the log of each row's 1 + lam'm, and that divisor."""
+        divisor, out = 1 + self.values @ lam, side_by_side([self.values, self.gradients(lam)])
+        out *= 1 / divisor[:, None]
+        return out, divisor
 
     def mapped(
         self, forward: Callable[[Array], Array], back: Callable[[Array], Array]
@@ -58,6 +64,10 @@ class Equations:
     def expand(self, theta: Array) -> Expansion:
         raise NotImplementedError
 
+    def expansions(self, theta: Array) -> Iterator[tuple[slice, Expansion]]:
+        """`expand` on runs of rows, which a subclass can make small enough for the cache."""
+        yield slice(None), self.expand(theta)
+
     def values(self, theta: Array) -> Array:
         return self.expand(theta).values
 
@@ -76,26 +86,27 @@ class Equations:
         """The equations of some rows, with new frequencies."""
         return _Resampled(self, rows, counts)
 
-    def scores(self, theta: Array, lam: Array) -> Array:
-        """The gradient of one copy of each row's term in F, (n, r + p)."""
-        values, gradients, *_ = self.expand(theta)
-        return scale_rows(side_by_side([values, gradients(lam)]), 1 / (1 + values @ lam))
-
     def project_scores(self, theta: Array, lam: Array, matrix: Array) -> Array:
-        """`scores` times a matrix."""
-        return times(self.scores(theta, lam), matrix)
+        """The gradient of one copy of each row's term in F, (n, r + p), times a matrix."""
+        out = np.empty((matrix.shape[1], self.rows)).T
+        for rows, expansion in self.expansions(theta):
+            out[rows] = times(expansion.scores(lam)[0], matrix)
+        return out
 
     def derivatives(self, theta: Array, lam: Array) -> tuple[float, Array, Array]:
         """F, its gradient and its Hessian."""
-        values, gradients, jacobian, curvature = self.expand(theta)
-        mass = or_ones(self.counts, len(values))
-        divisor = 1 + values @ lam
-        slopes = scale_rows(side_by_side([values, gradients(lam)]), 1 / divisor)
-        hessian, direct = -gram(slopes, self.counts), jacobian(mass / divisor)
-        hessian[self.size :, self.size :] += curvature(lam, mass / divisor)
-        hessian[: self.size, self.size :] += direct
-        hessian[self.size :, : self.size] += direct.T
-        return np.log(divisor) @ mass, mass @ slopes, hessian
+        r, value = self.size, 0.0
+        gradient, hessian = np.zeros(r + len(theta)), np.zeros((r + len(theta),) * 2)
+        for rows, expansion in self.expansions(theta):
+            (scores, divisor), counts = expansion.scores(lam), take(self.counts, rows)
+            mass = or_ones(counts, len(divisor))
+            value += np.log(divisor) @ mass
+            gradient += mass @ scores
+            hessian -= gram(scores, counts)
+            hessian[r:, r:] += expansion.curvature(lam, mass / divisor)
+            hessian[:r, r:] += expansion.jacobian(mass / divisor)
+        hessian[r:, :r] = hessian[:r, r:].T
+        return value, gradient, hessian
 
     def system(self, points: Array, hessian: bool = True) -> System:
         """`derivatives` at many points. F is not finite where a weight is not positive."""
@@ -217,6 +228,11 @@ class LinearEquations(Equations):
         x, z = self.x, self.z
         return Expansion(self.values(theta), lambda lam: (x * -(lam @ z)).T, lambda w: -z * w @ x.T)
 
+    def expansions(self, theta: Array) -> Iterator[tuple[slice, Expansion]]:
+        for part in chunks(self.rows, self.size):
+            own = LinearEquations(self.exog[part], self.endog[part], take(self.instruments, part))
+            yield part, own.expand(theta)
+
     def resample(self, rows: Array, counts: Array) -> "LinearEquations":
         return LinearEquations(
             self.exog[rows], self.endog[rows], take(self.instruments, rows), counts
@@ -235,13 +251,6 @@ class LinearEquations(Equations):
             hessian[:r, r:] -= row_products(z if mass is None else z * mass, x)
         hessian[r:, :r] = hessian[:r, r:].T
         return np.zeros(1), gradient[None], hessian[None]
-
-    def project_scores(self, theta: Array, lam: Array, matrix: Array) -> Array:
-        out = np.empty((matrix.shape[1], self.rows)).T
-        for part in chunks(self.rows, self.size):  # the scores in full would be twice the data
-            own = LinearEquations(self.exog[part], self.endog[part], take(self.instruments, part))
-            out[part] = times(own.scores(theta, lam), matrix)
-        return out
 
     def system(self, points: Array, hessian: bool = True) -> System:
         r, count = self.size, len(points)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from semimodels.arrays import Array, chunks, or_ones, scale_rows, side_by_side
+from semimodels.arrays import Array, chunks, or_ones, scale_rows
 from semimodels.emplike.dual import Dual, Status, solve_dual
 from semimodels.emplike.equations import Equations
 from semimodels.estimators.links import Link
@@ -125,10 +125,14 @@ class CaseControl(Equations):
         hessian[r:, :r] = hessian[:r, r:].T
         return value, gradient, hessian
 
-    def scores(self, theta: Array, lam: Array) -> Array:
-        found = self.terms(theta, lam)
-        rows = (self.x * (found.eta * -self.kernel)).T
-        return side_by_side([found.lam * -self.kernel, rows]) if self.size else rows
+    def project_scores(self, theta: Array, lam: Array, matrix: Array) -> Array:
+        out, r = np.empty((matrix.shape[1], self.rows)), self.size
+        for part in chunks(self.rows, len(theta)):
+            found, own = self.terms(theta, lam, part), out[:, part]
+            np.multiply(matrix[r:].T @ self.x[:, part], found.eta * -self.kernel[part], out=own)
+            if r:
+                own -= np.outer(matrix[0], found.lam * self.kernel[part])
+        return out.T
 
     @np.errstate(all="ignore")
     def dual(self, theta: Array, start: Array | None = None) -> Dual:
@@ -255,10 +259,8 @@ def solve(problem: CaseControl, start: Array) -> Saddle | None:
     point = ascend(saddle, np.append(0, theta))
     if point is not None:
         # Where psi is nearly 1 everywhere, the data say nothing about lam, and it stays held.
-        rows = (
-            saddle.scores(point[1:], point[:1])
-            @ np.linalg.inv(saddle.derivatives(point[1:], point[:1])[2])[0]
-        )
+        response = np.linalg.inv(saddle.derivatives(point[1:], point[:1])[2])[:, :1]
+        rows = saddle.project_scores(point[1:], point[:1], response)[:, 0]
         rows += problem.kernel * (problem.status - share) / problem.mass.sum()
         if scale_rows(rows, problem.counts) @ rows < (0.5 * min(share, 1 - share)) ** 2:
             return Saddle(point[1:], share + point[0], True, boundary)

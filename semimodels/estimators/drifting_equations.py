@@ -1,10 +1,11 @@
 """The estimating equations of a regression and of its first stage, around the estimate."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from semimodels.arrays import Array, scale_rows
+from semimodels.arrays import Array, chunks, scale_rows
 from semimodels.emplike.equations import Equations, Expansion
 
 
@@ -36,6 +37,19 @@ class DriftingEquations(Equations):
         moved = self.affected @ theta
         first = np.tensordot(self.reach * np.tanh(moved / self.reach), self.drift, 1)
         return self.start + self._moves(theta, first + moved @ self.mean)
+
+    def expansions(self, theta: Array) -> Iterator[tuple[slice, Expansion]]:
+        own = len(self.columns)
+        for part in chunks(own, 2 * self.size):
+            last = part.stop == own  # the first stage's rows go with this run
+            rows, drift = slice(part.start, None if last else part.stop), self.drift
+            run = replace(
+                self,
+                start=self.start[rows],
+                columns=self.columns[part],
+                drift=drift if last else drift[:, :0],
+            )
+            yield rows, run.expand(theta)
 
     def expand(self, theta: Array) -> Expansion:
         q, own, affected = self.columns, len(self.columns), self.affected

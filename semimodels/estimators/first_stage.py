@@ -202,11 +202,15 @@ class Adaptive:
         exog, trials, chances = np.empty_like(rows.design.exog), [], []
         for part, _, reach, columns, data in self._trees(rows):
             leaves = len(reach) // (part.stop - part.start)
-            exog[part] = (
-                (columns.T * reach).reshape(-1, part.stop - part.start, leaves).sum(axis=2).T
+            shape = part.stop - part.start, leaves
+            exog[part] = np.einsum(
+                "kim,im->ik", columns.T.reshape(-1, *shape), reach.reshape(shape)
             )
-            trials.append(data.T)
-            chances.append(reach)
+            if rows.design.nonlinear is not None:
+                trials.append(data.T)
+                chances.append(reach)
+        if not trials:
+            return replace(rows.design, exog=exog)
         flat = np.concatenate(chances)
         positions = np.arange(len(flat) + 1, dtype=np.int32)
         weights = sparse.csr_array((flat, positions[:-1], positions[::leaves].copy()))

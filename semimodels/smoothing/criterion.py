@@ -164,7 +164,7 @@ class Criterion:
         cost = lattice.gram.shape[0] ** 2 if dense else 3 * sum(k * k for k in lattice.shape)
 
         def scorer(candidates: Array) -> Array:
-            step = max(400_000 // cost, 1)
+            step = max(800_000 // cost, 1)
             batches = (candidates[j : j + step] for j in range(0, len(candidates), step))
             found = np.concatenate([score(BinnedSmoother(lattice, batch)) for batch in batches])
             return found[:, 0] + self._confounding(found[:, 1:])

@@ -35,7 +35,7 @@ def _batches(sizes: Array, budget: int) -> list[slice]:
     for position, size in enumerate(sizes.tolist()):
         largest, total = size if size > largest else largest, total + size
         padded = largest * (position + 1 - start)
-        if position > start and (padded > budget or padded > 1.3 * total + 2_000):
+        if position > start and (padded > budget or padded > 1.3 * total + 4_000):
             out.append(slice(start, position))
             start, largest, total = position, size, size
     return [*out, slice(start, len(sizes))] if len(sizes) else []
