@@ -69,7 +69,7 @@ class RatioFit(Fit):
     def curves(self) -> RatioCurves:
         effects = np.empty((len(self.leverage), 0))
         if self.constants is not None:
-            effects = self.windows.rows.unsort(self.constants.effects)
+            effects = self.windows.rows.unsort(self.constants.effects.copy())
             if self.link.bounded:  # where the link is steep, a row has more leverage
                 slopes = self.windows.eased.expand(np.append(0, self.constants.problem.offset))[1]
                 steepness = self.windows.rows.unsort(np.square(slopes[None, 1:] / slopes[0]))

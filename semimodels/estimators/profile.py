@@ -86,10 +86,25 @@ class LinearFit(RegressionFit):
         return replace(self, params=solution.coefficients, solution=solution)
 
 
+def _search_and_solve_sorted(
+    design: Design, family: Family
+) -> tuple[Selection, Smoother, Solution]:
+    """Sort the columns once, where the search and the smoother would each sort them."""
+    ordered = family.rows.sort(design.exog, design.endog)
+    selection = select(family.in_order(), ordered.T)
+    local, floors = family.local(selection.bws), noise_floors(ordered[:-1].T, family.weights)
+    left = local.partial_out(ordered)
+    found = least_squares(left[:, :-1], left[:, -1], family.weights, design.names, floors)
+    return selection, local, found
+
+
 def solve_linear(
     design: Design, dependence: Dependence | None
 ) -> tuple[Family, Selection, Smoother, Solution]:
     family = design.family()
+    plain = design.instruments is None and design.column_bw is None and dependence is None
+    if plain and family.sorts and design.smooths[0].bw is None:
+        return family, *_search_and_solve_sorted(design, family)
     excluded = [] if design.instruments is None else [design.instruments]
     columns = side_by_side([design.exog, *excluded, design.endog])
     selection = _select(design, family, columns, dependence)

@@ -1,6 +1,6 @@
 """Linear binning: the matrix that interpolates from a lattice of knots to the rows."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import product
 
@@ -94,23 +94,30 @@ class Basis:
         at = np.repeat(self.columns, width), np.tile(self.columns, width).ravel()
         return sparse.csr_array((blocks.ravel(), at), shape=(self.size, self.size))
 
+    def _in_order(self, values: Array) -> Iterable[Array]:
+        """The columns of (n, k) values with their rows cell by cell, in blocks (some, n)."""
+        if not (self.order[1:] < self.order[:-1]).any():
+            return [values.T]
+        # The copy brings a column into cache.
+        return (column.copy().take(self.order, mode="clip")[None] for column in values.T)
+
     def cross(self, values: Array, weights: Array | None = None) -> Array:
         """B' W values, for (n, k) values."""
-        out, ordered = np.empty((values.shape[1], self.size)), np.empty(self.rows)
-        where = self.columns.T.ravel()
-        local = (
-            self.local if weights is None or not len(out) else self.local * weights.take(self.order)
-        )
-        for column, target in zip(values.T, out):
-            column.copy().take(self.order, out=ordered, mode="clip")  # the copy is in cache
-            if self._thin(len(local)):
-                sums = self._by_cell(local * ordered).T
+        local = self.local
+        if weights is not None and values.size:
+            local = local * weights.take(self.order)
+        sums, start = np.zeros((len(self.filled), len(local), values.shape[1])), 0
+        for block in self._in_order(values):
+            own, start = sums[..., start : start + len(block)], start + len(block)
+            if self._thin(len(local) * len(block)):
+                own[:] = self._by_cell(block[:, None] * local).T
             else:
-                sums = np.zeros((len(self.filled), len(local)))
                 for cell, run in self._pieces:
-                    sums[cell] += local[:, run] @ ordered[run]
-            target[:] = np.bincount(where, sums.T.ravel(), self.size)
-        return out.T
+                    own[cell] += row_products(local[:, run], block[:, run])
+        out = np.zeros((self.size, values.shape[1]))
+        for columns, corner in zip(self.columns.T, sums.swapaxes(0, 1)):
+            out[columns] += corner
+        return out
 
     def group_sums(self, factor: Array, groups: Array) -> Array:
         """The rows of B times `factor`, summed within groups coded 0, 1, ..."""

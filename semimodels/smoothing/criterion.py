@@ -26,17 +26,13 @@ def _regress(grams: Array) -> tuple[Array, Array]:
 
 
 class Criterion:
-    """AICc or GCV of the regression of the last of `columns` on the others and the smooths."""
+    """AICc or GCV of the regression of the last centred column on the rest and the smooths."""
 
     def __init__(self, family: Family, system: KnotSystem, columns: Array, name: str) -> None:
         self.family, self.system, self.name = family, system, name
         self.lattices = family.lattices(system)
         effects, weights = family.effects, family.weights
-        self.columns = (
-            effects.demean(columns)
-            if effects
-            else np.subtract(columns, columns.mean(axis=0), out=columns)
-        )
+        self.columns = effects.demean(columns) if effects else columns
         self._raw = sums = system.span.cross(self.columns, weights)
         self.total = gram(self.columns, weights) - sums.T @ system.minor_effects(sums)
         self.sums = system.reduce(sums)

@@ -1,6 +1,7 @@
 """The smoothers that some terms define on some rows, for any bandwidths."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from math import prod
 from typing import Any, Protocol, TypeAlias
@@ -102,6 +103,19 @@ class Family:
         if self.lone:
             return [[distinct(self.rows.z)]]
         return [[distinct(np.sort(z)) for z in term.index.T] for term in self.terms]
+
+    @property
+    def sorts(self) -> bool:
+        """Whether this is one plain curve with too few ties to be worth collapsing them."""
+        plain = self.lone and self.terms[0].by is None
+        return plain and 2 * len(self._values[0][0]) > len(self.rows.z)
+
+    def in_order(self) -> "Family":
+        """The same plain curve, on its rows in sorted order."""
+        rows = replace(self.rows, order=np.arange(len(self.rows.z)))
+        out = Family([replace(self.terms[0], index=rows.z[:, None])], rows.weights, rows.counts)
+        out.rows, out._values = rows, self._values
+        return out
 
     def _usual_count(self, term: SmoothTerm) -> float:
         if term.index.shape[1] > 1:
@@ -208,7 +222,7 @@ class Family:
         if self.exact:
             self._systems = {}  # the search's bins are as large as the data
             (term,), ((values,),) = self.terms, self._values
-            if term.by is None and 2 * len(values) <= rows:
+            if term.by is None and not self.sorts:
                 return Tied(term, self.rows, values, float(bws[0][0]), self.weights)
             return self.local(bws)
         return self.binned(bws) if self.terms or self.absorb else NoSmoother(rows)

@@ -47,16 +47,19 @@ class SortedRows:
             regressors = side_by_side([np.ones(len(z)), term.by]).T.take(order, axis=1)
         return cls(order, z, regressors, take(weights, order), take(counts, order))
 
-    def sort(self, values: Array) -> Array:
-        """(n, k) in the caller's order to (k, n) in sorted order."""
-        return values.T.take(self.order, axis=1, mode="clip")
+    def sort(self, *blocks: Array) -> Array:
+        """Vectors and (n, k) matrices in the caller's order, as the sorted rows of one matrix."""
+        columns = [column for block in blocks for column in np.atleast_2d(block.T)]
+        out = np.empty((len(columns), len(self.z)))
+        for column, row in zip(columns, out):  # the copy brings the column into cache
+            column.copy().take(self.order, out=row, mode="clip")
+        return out
 
-    def unsort(self, values: Array, out: Array | None = None) -> Array:
-        """(k, n) in sorted order to (n, k) in the caller's order."""
-        out = np.empty(values.shape) if out is None else out
-        for row, target in zip(values, out):
-            target[self.order] = row
-        return out.T
+    def unsort(self, values: Array) -> Array:
+        """(k, n) in sorted order to (n, k) in the caller's order, in place."""
+        for row in values:
+            row[self.order] = row.copy()
+        return values.T
 
     def expand(self, values: Array) -> Array:
         """Weighted products of each regressor with each row of `values`: (q * k, n)."""
@@ -247,26 +250,26 @@ class LocalPolynomial:
 
     @cached_property
     def diagonal(self) -> Array:
-        return self.rows.unsort(self._solution[1][None])[:, 0]
+        return self.rows.unsort(self._solution[1][None].copy())[:, 0]
 
     @property
     def trace(self) -> float:
         return float(self._solution[1].sum())
 
-    def residuals(self, values: Array) -> Array:
-        """(I - S) values, for a matrix with one row for each row of z."""
-        rows, coefficients = self.rows, self._solution[0]
-        out = np.empty(values.shape[::-1])
+    def partial_out(self, ordered: Array) -> Array:
+        """`residuals` of centred values from `rows.sort`, which are overwritten."""
+        coefficients = self._solution[0]
         # As many columns at a time as stay in cache.
         step = max(16 // len(coefficients), 1) * (1 + 7 * (self.kernel.name == "gaussian"))
-        count = -(-len(out) // step)
-        for given, left in zip(*(np.array_split(each, count) for each in (values.T, out))):
-            for column, row in zip(given, left):  # centring also brings the column into cache
-                (column - column.mean()).take(rows.order, out=row, mode="clip")
-            self._sums.subtract(rows.expand(left), coefficients, self.degree + 1, left)
-            for row in left:
-                row[rows.order] = row.copy()
-        return out.T
+        for some in np.array_split(ordered, -(-len(ordered) // step)):
+            self._sums.subtract(self.rows.expand(some), coefficients, self.degree + 1, some)
+        return self.rows.unsort(ordered)
+
+    def residuals(self, values: Array) -> Array:
+        """(I - S) values, for a matrix with one row for each row of z."""
+        ordered = self.rows.sort(values)
+        ordered -= ordered.mean(axis=1, keepdims=True)
+        return self.partial_out(ordered)
 
     def apply(self, values: ArrayLike) -> Array:
         """S values: the fitted values of a vector, or of each column of a matrix."""
@@ -302,7 +305,7 @@ class LocalPolynomial:
                 out[:, reached] = part
         if rows.regressors is not None:
             total = np.einsum("qki,qi->ki", total, rows.regressors)[None]
-        return rows.unsort(scale_rows(total[0].T, rows.weights).T, ordered)
+        return rows.unsort(scale_rows(total[0].T, rows.weights).T)
 
     def curve(self, values: ArrayLike) -> LocalCurve:
         """The fit of one vector, as a function of new points."""

@@ -35,6 +35,12 @@ def fixed_bandwidths(terms: Sequence[SmoothTerm]) -> Selection | None:
     return Selection(tuple(np.array(term.bw) for term in terms))
 
 
+def _typical_gap(knots: Array) -> float:
+    """The 0.4 quantile of the gaps, without `np.quantile`'s overhead."""
+    gaps = np.sort(np.diff(knots))
+    return float(np.interp(0.4 * (len(gaps) - 1), np.arange(len(gaps)), gaps))
+
+
 class Search:
     """Scans a log grid and refines it, for one term or axis after another.
 
@@ -47,7 +53,7 @@ class Search:
         self.widest, self.deepest = [], []
         for term, basis in zip(terms, system.span.bases):
             lengths = np.array([at[-1] - at[0] for at in basis.knots])
-            spacing = np.array([np.quantile(np.diff(at), 0.4) for at in basis.knots])
+            spacing = np.array([_typical_gap(at) for at in basis.knots])
             ticks = np.log(WIDEST * lengths / (1.3 * spacing)) / np.log(_TICK)
             self.widest.append(WIDEST * lengths / term.kernel.width)
             self.deepest.append(np.floor(ticks + 0.0123456789).astype(int))
@@ -174,13 +180,14 @@ def select(
 ) -> Selection:
     """Choose bandwidths for the regression of the last of `columns` on the others.
 
-    The columns may be centred in place. A `working` response, from one step of local scoring,
+    A search centres the columns in place. A `working` response, from one step of local scoring,
     has the weights as its precisions.
     """
     if fixed := fixed_bandwidths(family.terms):
         return fixed
     name = next(term.criterion for term in family.terms if term.bw is None)
     system = family.search_system()
+    columns -= columns.mean(axis=0)
     if name == "cv" and dependence is None:
         search = Search(family.terms, system)
         search.run(_cross_validation(family, columns))
