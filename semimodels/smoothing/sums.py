@@ -1,13 +1,12 @@
 """Exact kernel-weighted sums in time linear in the rows, whatever the bandwidth.
 
-Targets are grouped into stretches shorter than a bandwidth, and the first target of a group is
-its anchor. In the coordinate u = (z - anchor) / bandwidth the kernel is a polynomial, so every
-sum is a combination of the sums of u^m v over the window. Each window holds its anchor, and its
-sums are accumulated outwards from there. Nothing is ever subtracted, so a sparse window beside a
-dense clump keeps its digits, which differences of global running sums would lose.
+In the coordinate u = (z - anchor) / bandwidth the kernel is a polynomial, so every sum is a
+combination of the sums of u^m v over the window. Each window holds its anchor, and its sums are
+accumulated outwards from there. Nothing is ever subtracted, so a sparse window beside a dense clump
+keeps its digits, which differences of global running sums would lose.
 
-A group is cut into cache-sized pieces. The points that all windows of a piece share cost one
-matrix product; only the points near the windows' edges need running sums.
+The points that all windows of a piece share cost one matrix product; only the points near the
+windows' edges need running sums.
 """
 
 import operator
@@ -20,12 +19,9 @@ from math import prod
 import numpy as np
 from scipy import sparse
 
-from semimodels.arrays import Array, chunks, distinct
-from semimodels.smoothing.kernels import Kernel
+from semimodels.arrays import Array
+from semimodels.smoothing.layout import Edge, Layout
 
-_GROUP_WIDTH = 0.8  # in bandwidths; below 1 so that the anchor has weight in every window
-_SMOOTH_WIDTH = 2.4  # the Gaussian's anchor is in the middle of its group
-_PIECE = 32_768
 _LANES = 32  # at most
 
 
@@ -43,46 +39,6 @@ def _batches(sizes: Array, budget: int) -> list[slice]:
 
 def _shaped(buffer: Array, *shape: int) -> Array:
     return buffer[: prod(shape)].reshape(shape)
-
-
-def _groups(targets: Array, widths: Array, width: float) -> Array:
-    """The first target of each run that has one bandwidth and spans under `width` of them."""
-    origin, runs = targets[len(targets) // 2], np.flatnonzero(widths[1:] != widths[:-1]) + 1
-    step = width * widths[0]
-    if not len(runs) and np.spacing(abs(origin)) * 1e3 < step > 64 * (
-        targets[-1] - targets[0]
-    ) / len(targets):
-        edges = np.arange(
-            np.ceil((targets[0] - origin) / step), (targets[-1] - origin) / step + 1e-9
-        )
-        return np.unique(np.append(targets.searchsorted(origin + step * edges), 0) % len(targets))
-    cell = np.floor((targets - origin) / (width * widths))
-    return np.unique(np.concatenate([[0], runs, np.flatnonzero(cell[1:] != cell[:-1]) + 1]))
-
-
-def _pair_up(targets: Array, widths: Array, starts: Array) -> tuple[Array, Array]:
-    """Join each even group to the next, whose anchor serves both, where that is near enough.
-
-    Returns the first target of each group, and its anchor.
-    """
-    left, right = starts[:-1:2], starts[1::2]
-    near = targets[right] - targets[left] < (_GROUP_WIDTH + 0.05) * widths[left]
-    joined = 2 * np.flatnonzero(near & (widths[left] == widths[right]))
-    return np.delete(starts, joined + 1), targets[np.delete(starts, joined)]
-
-
-def _search(z: Array, bounds: Array) -> Array:
-    """`np.searchsorted` for nearly sorted bounds, by merging each chunk with its part of z."""
-    out = np.empty(len(bounds), dtype=np.int32)
-    for part in chunks(len(bounds), 4):
-        wanted = bounds[part]
-        low, high = z.searchsorted([wanted.min(), wanted.max()])
-        if high - low > 2 * len(wanted) or (wanted[1:] < wanted[:-1]).any():
-            out[part] = low + z[low:high].searchsorted(wanted)
-        else:
-            order = np.concatenate([wanted, z[low:high]]).argsort(kind="stable")
-            out[part] = np.flatnonzero(order < len(wanted)) - np.arange(-low, len(wanted) - low)
-    return out
 
 
 @dataclass(frozen=True)
@@ -116,79 +72,18 @@ class _Table:
         return sparse.coo_array((weights.ravel(), at.reshape(2, -1)), (count, len(sums))) @ sums
 
 
-@dataclass(frozen=True)
-class _Edge:
-    """One end of the windows."""
-
-    step: int  # +1 if it lies right of the anchor, -1 if left
-    position: Array  # (targets,) index of the first source right of this end
-    inner: Array  # (pieces,) the position nearest to the anchor
-    extent: Array  # (pieces,) how far the position moves within the piece
-
-
-class KernelSums:
+class KernelSums(Layout):
     """Sums of K(u_j - t_i) u_j^r v_j over sources j, for each target i.
 
-    `z` and `targets` are sorted, and `widths` has a bandwidth for each target. u and t are the
-    source and the target, measured in bandwidths from an anchor near the target.
+    u and t are the source and the target, measured in bandwidths from the target's anchor.
     """
-
-    def __init__(self, z: Array, targets: Array, widths: Array, kernel: Kernel) -> None:
-        self.z, self.targets, self.kernel = z, targets, kernel
-        smooth = kernel.name == "gaussian"  # no sharp edge, so a whole group shares one window
-        groups = _groups(targets, widths, _SMOOTH_WIDTH if smooth else _GROUP_WIDTH)
-        anchors, even = targets[groups], (widths[groups] == widths[0]).all()
-        if smooth:
-            sizes = np.diff(groups, append=len(targets))
-            lasts, reach = targets[groups + sizes - 1], kernel.reach * widths[groups]
-            positions = [
-                np.repeat(z.searchsorted(end).astype(np.int32), sizes)
-                for end in (anchors - reach, lasts + reach)
-            ]
-            anchors = anchors + (lasts - anchors) / 2
-        else:
-            reach = kernel.reach * (widths[:1] if even else widths)
-            if kernel.name != "triangular":  # its kink must lie right of the anchor
-                groups, anchors = _pair_up(targets, widths, groups)
-            right = _search(z, targets + reach)
-            if reach.min() < np.spacing(max(-targets[0], targets[-1])):
-                right = np.maximum(right, z.searchsorted(targets, "right"))
-            # With one width, j is left of i's window exactly when i is right of j's.
-            mirror = even and targets is z
-            left = (
-                np.bincount(right, minlength=len(z))[: len(z)].cumsum(dtype=np.int32)
-                if mirror
-                else _search(z, targets - reach)
-            )
-            positions = [left, right] + (
-                [_search(z, targets)] if kernel.name == "triangular" else []
-            )
-
-        # Pieces are cut on a sample of the targets, which is near enough.
-        stride = max(_PIECE // 256, 1) if even and len(targets) > 2 * _PIECE else 1
-        sample = np.arange(0, len(targets), stride)
-        cost = sum((at[::stride] for at in positions), sample) // (3 * _PIECE)
-        cuts = sample[1:][cost[1:] != cost[:-1]]
-        jumps = sample[1:][np.diff(cost) > 1] if stride > 1 else sample[:0]
-        cuts = np.concatenate([groups, cuts, (jumps[:, None] - np.arange(stride)).ravel()])
-        self.first = first = distinct(np.sort(cuts))
-        self.sizes = np.append(first[1:], len(targets)) - first
-        last = first + self.sizes - 1
-        group = groups.searchsorted(first, "right") - 1
-        self.anchor, self.width = anchors[group], widths[first]
-        self.heads = first.searchsorted(groups)  # the first piece of each group
-        self.edges = [
-            _Edge(step, at, at[first if step > 0 else last], at[last] - at[first])
-            for step, at in zip((-1, 1, 1), positions)
-        ]
-        self.load = np.max([self.sizes, *(edge.extent for edge in self.edges)], axis=0)
 
     def _coordinate(self, z: Array, pieces: Array | slice) -> Array:
         u = z - self.anchor[pieces, None]
         u *= 1 / self.width[pieces, None]
         return u
 
-    def _shared(self, edge: _Edge, values: Array, order: int) -> Array:
+    def _shared(self, edge: Edge, values: Array, order: int) -> Array:
         """Sums from the anchor to each piece's innermost position: (pieces, order, columns)."""
         tails = np.append(self.heads[1:], len(self.first)) - 1
         outset = edge.inner.take(np.arange(len(edge.inner)) - edge.step, mode="clip")
@@ -197,12 +92,12 @@ class KernelSums:
         )
         start, length = np.minimum(outset, edge.inner), np.abs(edge.inner - outset)
 
-        cuts = -(-length // _PIECE)
+        cuts = -(-length // self.piece)
         piece = np.repeat(np.arange(len(cuts)), cuts)
-        done = (np.arange(len(piece)) - np.repeat(cuts.cumsum() - cuts, cuts)) * _PIECE
-        start, length = start[piece] + done, np.minimum(length[piece] - done, _PIECE)
+        done = (np.arange(len(piece)) - np.repeat(cuts.cumsum() - cuts, cuts)) * self.piece
+        start, length = start[piece] + done, np.minimum(length[piece] - done, self.piece)
         parts = np.empty((len(piece), order, values.shape[1]))
-        for batch in _batches(length, _PIECE // 16):
+        for batch in _batches(length, self.piece // 16):
             count, longest = batch.stop - batch.start, length[batch].max()
             powers = np.empty((order, count, longest))
             if count == 1:
@@ -231,7 +126,7 @@ class KernelSums:
 
     @np.errstate(over="ignore", invalid="ignore")  # padding can lie far away, but is never read
     def _to_edge(
-        self, edge: _Edge, values: Array, shared: Array, batch: slice, rows: slice, work: Array
+        self, edge: Edge, values: Array, shared: Array, batch: slice, rows: slice, work: Array
     ) -> _Table:
         """Sums from the anchor to each target's end of the window."""
         base, sizes, inner = shared[batch], self.sizes[batch], edge.inner[batch]
@@ -284,7 +179,7 @@ class KernelSums:
         if not moving and len(shared) == 2:
             shared = [shared[0] + shared[1]]
         loads = self.load + _LANES
-        batches = _batches(loads, _PIECE if moving else _PIECE // 16)
+        batches = _batches(loads, self.piece if moving else self.piece // 16)
         # Reused, since fresh memory for each batch costs as much as the sums themselves.
         most = max(loads[batch].max() * (batch.stop - batch.start) for batch in batches)
         work = np.empty((order + 1) * values.shape[1] * most * moving)

@@ -1,6 +1,7 @@
 """Every public operation on every model, beside the same one on mgcv's fit."""
 
 import io
+from functools import partial
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -53,13 +54,17 @@ def _from_arrays(_, d):
     return sem.PartiallyLinear(d["y"].values, d.values[:, 2:7], d["z"].values).fit()
 
 
-def _row(own, case, frames, theirs, on_result):
+def _used(case, own, frame):
+    res = case.fit(frame)
+    own(res, frame)
+    return res
+
+
+def _row(own, frames, theirs, prepare):
     """Times, and the worst growth between sizes that lie tenfold apart."""
     row, costs = {}, {}
     for frame, peer in zip(frames, theirs):
-
-        def fresh(frame=frame):
-            return case.fit(frame) if on_result else None
+        fresh = partial(prepare, frame)
 
         def job(given, frame=frame):
             return own(given, frame)
@@ -91,7 +96,11 @@ def operations(sizes, wanted):
                 lambda _, d, case=case, own=own: own(case.fit(d), d),
                 f"b <- {case.bam()}; {code}",
             )
-        work = {k: v for k, v in (work | OPERATIONS).items() if wanted(f"{model}: {k}")}
+        work, prepare = work | OPERATIONS, dict.fromkeys(OPERATIONS, case.fit)
+        if case.peer:
+            work[again := "predict with errors, again"] = OPERATIONS["predict with errors"]
+            prepare[again] = partial(_used, case, work[again][0])
+        work = {k: v for k, v in work.items() if wanted(f"{model}: {k}")}
         code = {name: code for name, (_, code) in work.items() if code and case.peer}
         theirs = {}
         if code and peers.RSCRIPT:
@@ -100,6 +109,6 @@ def operations(sizes, wanted):
             theirs = dict(zip(code, np.transpose(each)))
         for name, (own, _) in work.items():
             peer = theirs.get(name, [np.nan] * len(frames))
-            yield f"{model}: {name}", _row(own, case, frames, peer, name in OPERATIONS)
+            yield f"{model}: {name}", _row(own, frames, peer, prepare.get(name, lambda _: None))
     if wanted(name := "matplotlib: drawing empty axes"):
         yield name, {f"{sizes[0]:,}": seconds(best(lambda _: _draw(plt.subplots()[0])))}

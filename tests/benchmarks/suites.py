@@ -125,13 +125,14 @@ def stages(sizes, wanted):
         (Path(file).stem, name): row[3] / 3
         for (file, _, name), row in pstats.Stats(profile).stats.items()
     }
-    weights, columns = spent["local", "_solution"], spent["sums", "combine"]
     parts = {
         "formula and checks": spent["base", "from_formula"],
-        "sorting z, and the bandwidth search": spent["search", "select"],
-        "sorting and unsorting six columns": spent["local", "residuals"] - weights - columns,
-        "windows, and each row's local weights": weights,
-        "running sums of six columns": columns,
+        "the bandwidth search": spent["search", "select"],
+        "sorting z and six columns, and unsorting": sum(
+            spent["local", name] for name in ("of", "sort", "unsort")
+        ),
+        "windows, and each row's local weights": spent["local", "_solution"],
+        "running sums of six columns": spent["sums", "subtract"],
     }
     parts["least squares and the sandwich"] = spent["cases", "fit"] - sum(parts.values())
     for name, taken in parts.items():

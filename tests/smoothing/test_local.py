@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 from semimodels.arrays import sort_with_order
 from semimodels.exceptions import SemimodelsError
-from semimodels.smoothing import KERNELS, Kernel, LocalPolynomial, sums
+from semimodels.smoothing import KERNELS, Kernel, LocalPolynomial, layout
 from semimodels.smoothing.family import Family
 from semimodels.smoothing.term import as_term
 from semimodels.smoothing.ties import Tied
@@ -43,7 +43,7 @@ def test_equals_the_literal_smoother(index, kernel, degree):
 @pytest.mark.parametrize("kernel", KERNELS)
 @pytest.mark.parametrize("bw", [1e-9, 0.01, 0.3, 1e12])
 def test_any_bandwidth_across_many_pieces(kernel, bw, monkeypatch):
-    monkeypatch.setattr(sums, "_PIECE", 16)
+    monkeypatch.setattr(layout.Layout, "piece", 16)
     rng = np.random.default_rng(2)
     z, values, weights = rng.beta(2, 5, N), rng.normal(size=(N, 11)), rng.uniform(1, 5, N)
     smoother = LocalPolynomial(z, bw, kernel, weights=weights)
