@@ -123,7 +123,11 @@ def gram(columns: Array, weights: Array | None = None) -> Array:
     out = np.zeros((width, width))
     for part in chunks(rows, max(width, 8)):
         block = columns[part].T
-        out += row_products(block if weights is None else block * weights[part], block)
+        if weights is not None and width > 20 and weights[part].min() >= 0:
+            block = block * np.sqrt(weights[part])  # so that BLAS computes only one triangle
+            out += block @ block.T
+        else:
+            out += row_products(block if weights is None else block * weights[part], block)
     return out
 
 

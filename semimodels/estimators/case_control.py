@@ -14,7 +14,7 @@ from semimodels.emplike.dual import Dual, Status, solve_dual
 from semimodels.emplike.equations import Equations
 from semimodels.estimators.links import Link
 from semimodels.exceptions import ConvergenceError
-from semimodels.linalg import row_products, sound_whitener
+from semimodels.linalg import gram, sound_whitener
 
 BARRIER = 1e-6
 
@@ -25,8 +25,8 @@ class Terms(NamedTuple):
     value: Array
     chance: Array  # that the row is a case, given its covariates
     eta: Array
-    information: Array  # the expectation of -eta_eta
-    eta_eta: Array
+    information: Array  # the expectation of `curvature`
+    curvature: Array  # minus the second derivative in eta
     lam: Any = None
     eta_lam: Any = None
 
@@ -43,10 +43,10 @@ def terms(link: Link, eta: Array, status: Array | float, lam: Array | float, bot
     variance *= chance
     value -= np.log(divisor, out=divisor)
     if link.exponential:
-        found = Terms(value, chance, resid, variance, -variance)
+        found = Terms(value, chance, resid, variance, variance)
     else:
         information = variance * slope**2
-        found = Terms(value, chance, resid * slope, information, resid * bend - information)
+        found = Terms(value, chance, resid * slope, information, information - resid * bend)
     if not both:
         return found
     spread = lam * (1 - lam)
@@ -110,7 +110,7 @@ class CaseControl(Equations):
             x, mass, found = self.x[:, part], self.mass[part], self.terms(theta, lam, part)
             value -= mass @ found.value
             gradient[r:] -= x @ (mass * found.eta)
-            hessian[r:, r:] -= row_products(x * (mass * found.eta_eta), x)
+            hessian[r:, r:] += gram(x.T, mass * found.curvature)
             if r:
                 gradient[0] -= mass @ found.lam
                 hessian[0, 0] -= mass @ found.lam**2

@@ -82,9 +82,7 @@ def window(
     distance = rows.z[run] - point
     weights = kernel(distance / bw)
     distance /= distance_unit(rows, bw)
-    out = np.empty(
-        (degree + 1, 1 if rows.regressors is None else len(rows.regressors), len(distance))
-    )
+    out = np.empty((degree + 1, rows.curves, len(distance)))
     out[0] = 1 if rows.regressors is None else rows.regressors[:, run]
     for power in range(degree):
         np.multiply(out[power], distance, out=out[power + 1])

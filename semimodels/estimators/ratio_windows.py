@@ -206,7 +206,7 @@ class RatioWindows:
         run, problem, basis, theta = self.restore(local)
         x, mass, lam = problem.x, problem.mass, local.lam
         found = terms(problem.link, problem.index(theta), problem.status, lam, True)
-        slopes = x * (mass * (-found.information if local.boundary else found.eta_eta))
+        slopes = x * -(mass * (found.information if local.boundary else found.curvature))
         jacobian = np.zeros((len(x) + 1,) * 2)
         jacobian[1:, 1:], jacobian[1:, 0] = slopes @ x.T, x @ (mass * found.eta_lam)
         pull = np.zeros((len(x) + 1, len(self.constant)))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from semimodels.arrays import Array, times
+from semimodels.arrays import Array, chunks, times
 from semimodels.design.dataset import NewRows
 from semimodels.design.record import Design
 from semimodels.estimators.predictor import interpolation, mean_and_slopes
@@ -147,8 +147,11 @@ class PredictionResults(SpecificationResults):
         matrix[np.ix_(at, at)], shift[at] = self._settings.covariance.of(linear), linear.centre
         own, rest = slice(span.size), slice(span.size, None)
         moved = span.combine(np.column_stack([shift[own], 2 * matrix[own, rest]]))
-        mixed = np.einsum("ij,ij->i", moved[:, 1:] + times(slopes, matrix[rest, rest]), slopes)
-        return moved[:, 0], span.quadratic(matrix[own, own]) + mixed
+        variance = np.asarray(span.quadratic(matrix[own, own]))
+        for part in chunks(*moved.shape):
+            loads = moved[part, 1:] + times(slopes[part], matrix[rest, rest])
+            variance[part] += np.einsum("ij,ij->i", loads, slopes[part])
+        return moved[:, 0], variance
 
     def get_prediction(
         self, exog: Any = None, exog_smooth: Any = None, *, weights: Any = 1.0, **arrays: Any

@@ -47,6 +47,10 @@ class SortedRows:
             regressors = side_by_side([np.ones(len(z)), term.by]).T.take(order, axis=1)
         return cls(order, z, regressors, take(weights, order), take(counts, order))
 
+    @property
+    def curves(self) -> int:
+        return 1 if self.regressors is None else len(self.regressors)
+
     def sort(self, *blocks: Array) -> Array:
         """Vectors and (n, k) matrices in the caller's order, as the sorted rows of one matrix."""
         columns = [column for block in blocks for column in np.atleast_2d(block.T)]
@@ -91,21 +95,26 @@ def _normal_equations(q: int, degree: int) -> tuple[tuple[Array, Array], tuple[A
 
 
 def _local_systems(
-    rows: SortedRows, sums: KernelSums, degree: int
-) -> Iterator[tuple[slice, Array, Array]]:
-    """Yield (targets, t, matrix): the normal equations, unknowns ordered by power then column."""
-    q = 1 if rows.regressors is None else len(rows.regressors)
+    rows: SortedRows, sums: KernelSums, degree: int, values: Array | None = None
+) -> Iterator[tuple[slice, Array, Array, Array]]:
+    """Yield (targets, t, matrix, rhs): the normal equations, and any right side for `values`.
+
+    Unknowns are ordered by power and then by column.
+    """
+    q = rows.curves
     pairs, entries = _normal_equations(q, degree)
-    if rows.regressors is None:
-        products = np.ones((1, len(rows.z)))
-    else:
-        products = np.empty((len(pairs[0]), len(rows.z)))
+    size = len(pairs[0])
+    products = np.ones((size + q * (values is not None), len(rows.z)))
+    if values is not None:
+        products[size:] = values
+    if rows.regressors is not None:
         for a, b, out in zip(*pairs, products):
             np.multiply(rows.regressors[a], rows.regressors[b], out=out)
+        products[size:] *= rows.regressors[: len(products) - size]
     if rows.weights is not None:
         products *= rows.weights
     for targets, t, moments in sums(products, 2 * degree + 1):
-        yield targets, t, moments[entries]
+        yield targets, t, moments[entries], moments[: degree + 1, size:].reshape(-1, 1, len(t))
 
 
 @dataclass(frozen=True)
@@ -135,13 +144,9 @@ class LocalCurve:
     def _solve(self, points: Array) -> Array:
         widths = self._windows.widths(points, self.bw, self.kernel)
         sums = KernelSums(self.rows.z, points, widths, self.kernel)
-        expanded = self.rows.expand(self.values[None])
-        rhs = np.empty((self.degree + 1, len(expanded), len(points)))
-        for targets, _, part in sums(expanded, self.degree + 1):
-            rhs[..., targets] = part
-        out = np.empty(rhs.shape[1:])
-        for targets, t, matrix in _local_systems(self.rows, sums, self.degree):
-            solution = solve_many(matrix, rhs[..., targets].reshape(-1, 1, len(t)))
+        out = np.empty((self.rows.curves, len(points)))
+        for targets, t, matrix, rhs in _local_systems(self.rows, sums, self.degree, self.values):
+            solution = solve_many(matrix, rhs)
             solution = solution.reshape(self.degree + 1, -1, len(t))
             out[:, targets] = np.einsum("ri,rqi->qi", _monomials(t, self.degree), solution)
         out[0] += self.level
@@ -155,13 +160,14 @@ class LocalCurve:
         """
         observed = self._observed
         wanted, inverse = distinct_codes(np.clip(points[:, 0], observed[0], observed[-1]))
-        right = np.clip(observed.searchsorted(wanted), 1, len(observed) - 1)
-        below, above = observed[right - 1], observed[right]
-        gap = above - below > self.bw * self.kernel.span
-        solved = np.union1d(wanted[~gap], [below[gap], above[gap]]) if gap.any() else wanted
-        curves = self._solve(solved)
-        if gap.any():
-            curves = np.array([np.interp(wanted, solved, curve) for curve in curves])
+        gaps = np.flatnonzero(np.diff(observed) > self.bw * self.kernel.span)
+        if not len(gaps):
+            return self._solve(wanted).take(inverse, axis=1).T
+        ends = np.column_stack([observed[gaps], observed[gaps + 1]]).ravel()
+        place = ends.searchsorted(wanted)
+        within = place % 2 == 1
+        solved = np.union1d(wanted[~within], ends[np.append(place[within] - 1, place[within])])
+        curves = np.array([np.interp(wanted, solved, curve) for curve in self._solve(solved)])
         return curves.take(inverse, axis=1).T
 
 
@@ -236,10 +242,10 @@ class LocalPolynomial:
     def _solution(self) -> tuple[Array, Array]:
         """Each row's equivalent kernel as coefficients of its local sums, and its own weight."""
         rows = self.rows
-        q = 1 if rows.regressors is None else len(rows.regressors)
+        q = rows.curves
         coefficients = np.empty(((self.degree + 1) * q, len(rows.z)))
         own = np.empty(len(rows.z))
-        for targets, t, matrix in _local_systems(rows, self._sums, self.degree):
+        for targets, t, matrix, _ in _local_systems(rows, self._sums, self.degree):
             basis = _monomials(t, self.degree)
             if rows.regressors is not None:
                 basis = (basis[:, None] * rows.regressors[:, targets]).reshape(-1, len(t))

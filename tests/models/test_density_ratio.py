@@ -243,3 +243,12 @@ def test_a_fit_held_at_the_bound_keeps_its_uncertainty():
     centres, errors = np.transpose([(r.params_corrected.iloc[1], r.bse.iloc[1]) for r in fits])
     assert 0.8 < errors.mean() / centres.std() < 2
     assert all(np.isfinite(r.conf_int_el(1)).all() for r in fits)
+
+
+@pytest.mark.parametrize("n", [1_500, 6_000])
+def test_interpolated_curves_stay_close_to_exact_local_fits(n):
+    res = density_ratio("case ~ x * s(z)", frame(n)).fit()
+    points = np.linspace(0.03, 0.97, 12)
+    exact = res.smooth_frame("Intercept", points)
+    predicted = np.log(res.predict(pd.DataFrame({"x": 0.0, "z": points}))).to_numpy()
+    assert (np.abs(predicted - exact["estimate"]) < 0.15 * exact["se"]).all()

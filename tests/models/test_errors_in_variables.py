@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize
 
 import semimodels as sem
+from semimodels import arrays
 from semimodels.exceptions import (
     DataError,
     IdentificationError,
@@ -215,7 +216,8 @@ def test_el_limits_stay_near_walds_when_a_validation_row_has_high_leverage():
 
 
 @pytest.mark.parametrize("name", ["mismeasured", "mismeasured nl"])
-def test_the_el_equations_have_the_walds_covariance_and_their_own_slopes(name):
+def test_the_el_equations_have_the_walds_covariance_and_their_own_slopes(name, monkeypatch):
+    monkeypatch.setattr(arrays, "_CHUNK_ELEMENTS", 1)
     res = model(name, frame(900), weights="weight").fit()
     part = res._fit.moments(0)
     implied = part.basis @ part.peak.covariance @ part.basis.T

@@ -261,3 +261,14 @@ def test_r_squared_is_centred_only_if_a_constant_can_be_fitted(terms):
 def test_an_exact_fit_is_flagged():
     with pytest.warns(IdentificationWarning, match="exact"):
         partially_linear("I(2 * x + z) ~ x + s(z, bw=np.inf)", frame()).fit()
+
+
+@pytest.mark.parametrize("options", [{}, {"weights": "weight"}, {"freq_weights": "count"}])
+@pytest.mark.parametrize("criterion", ["aicc", "cv"])
+def test_a_search_ends_in_the_fit_at_its_bandwidth(criterion, options):
+    data = frame(300).assign(x=lambda d: d["x"] + 1e6)
+    res = partially_linear(f"y ~ x + v + s(z, bw='{criterion}')", data, **options).fit()
+    for rows in (data, data.sort_values("z")):
+        peer = partially_linear(f"y ~ x + v + s(z, bw={res.bw!r})", rows, **options).fit()
+        assert_allclose(res.cov_params(), peer.cov_params(), rtol=1e-7)
+        assert_allclose(res.resid, peer.resid.sort_index(), atol=1e-8)

@@ -4,6 +4,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize
 
 import semimodels as sem
+from semimodels import arrays
 from semimodels.design.expression import _FUNCTIONS, Expression
 from semimodels.exceptions import (
     ConvergenceError,
@@ -174,3 +175,17 @@ def test_bounds():
     assert_allclose(held.params[["a", "v"]], peer.params, rtol=1e-5)
     with pytest.raises(SpecificationError, match="bound"):
         held.conf_int_el("a")
+
+
+def test_el_derivatives_over_many_chunks_equal_numerical_ones(monkeypatch):
+    monkeypatch.setattr(arrays, "_CHUNK_ELEMENTS", 1)
+    # The Hessian leaves out the third derivatives of nl(), so this one has none.
+    formula = "y ~ nl(a * a * x + a * b * v + b * b * z2, a=1, b=1) + w + s(z, bw=0.2)"
+    res = partially_nonlinear(formula, frame(700), weights="weight").fit()
+    equations, rng = res._fit.moments(0).equations, np.random.default_rng(0)
+    point = np.append(rng.normal(size=3) / 5, rng.normal(size=3) / 2)
+    above, below = (equations.system(point + sign * 1e-4 * np.eye(6)) for sign in (1, -1))
+    (value,), (gradient,), (hessian,) = equations.system(point[None])
+    assert_allclose(value, np.log1p(equations.values(point[3:]) @ point[:3]).sum())
+    assert_allclose((above[0] - below[0]) / 2e-4, gradient, atol=1e-6)
+    assert_allclose((above[1] - below[1]) / 2e-4, hessian, atol=1e-5)

@@ -123,3 +123,40 @@ def test_sorting_by_packed_keys_is_a_stable_sort(values):
     ordered, order = sort_with_order(np.array(values))
     assert ordered.tolist() == sorted(values)
     assert order.tolist() == np.argsort(values, kind="stable").tolist()
+
+
+@given(
+    st.lists(st.integers(0, 12), min_size=1, max_size=40),
+    st.lists(st.integers(-2, 14), min_size=1, max_size=40),
+    st.booleans(),
+)
+def test_merging_finds_the_same_places_as_searching(z, bounds, ordered):
+    z, bounds = np.sort(z) / 4, (np.sort(bounds) if ordered else np.array(bounds)) / 4
+    assert layout._search(z, bounds).tolist() == z.searchsorted(bounds).tolist()
+
+
+@pytest.mark.parametrize("kernel", ["epanechnikov", "triangular", "uniform"])
+def test_long_runs_equal_the_literal_weights(kernel):
+    rng = np.random.default_rng(7)
+    z, values = rng.beta(2, 3, 150_000), rng.normal(size=(150_000, 3))
+    fitted = LocalPolynomial(z, 0.2, kernel).apply(values)
+    for row in np.argsort(z)[np.linspace(0, len(z) - 1, 25).astype(int)]:
+        expected = literal.local_weights(z, z[row], 0.2, kernel)[0] @ values
+        assert_allclose(fitted[row], expected, rtol=0, atol=1e-12)
+
+
+def test_a_far_outlier_overflows_nothing():
+    rng = np.random.default_rng(8)
+    z, y = np.append(rng.random(N), 1e60 * np.arange(1, 5)), rng.normal(size=N + 4)
+    near = LocalPolynomial(z[:N], 0.1, "triweight").apply(y[:N])
+    assert_allclose(LocalPolynomial(z, 0.1, "triweight").apply(y)[:N], near, atol=1e-10)
+
+
+def test_curve_between_consecutive_gaps():
+    rng = np.random.default_rng(9)
+    z = np.concatenate([rng.random(50), [2.0], 3 + rng.random(50)])
+    curve, left = LocalPolynomial(z, 0.3).curve(rng.normal(size=101)), z[:50].max()
+    ends = np.array([left, 2, z[51:].min()])
+    known = [curve(np.array([[end]]))[0, 0] for end in ends]
+    points = np.array([1.2, 1.9, 2.0, 2.5])
+    assert_allclose(curve(points[:, None])[:, 0], np.interp(points, ends, known))
