@@ -9,7 +9,7 @@ from semimodels.models.partially_nonlinear import PartiallyNonlinear
 from semimodels.models.varying_coefficient import VaryingCoefficient
 from semimodels.results.core import CoreResults as _Results
 
-__version__ = "0.2.0"
+__version__ = "0.2.1"
 load = _Results.load
 
 __all__ = [

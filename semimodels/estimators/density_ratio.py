@@ -212,11 +212,13 @@ class RatioFit(Fit):
             share = problem.terms(theta, np.zeros(0)).chance
         x = whitened((side_by_side([null, design.exog]) if design.names else null).T, mass, 0)[0]
         problem, theta = softened_fit(x, design.endog, weights, counts, self.link, share)
-        slope = self.link.expand(problem.index(theta))[1]
         chance = problem.terms(theta, np.zeros(0)).chance
-        information, slope = mass * chance * (1 - chance), np.minimum(slope, 10)
-        nuisance = whitened(np.multiply(x, slope, out=x), information, 0, False)[0].T
-        extra *= np.reshape(slope, (-1, 1))
+        information = mass * chance * (1 - chance)
+        if not self.link.exponential:
+            slope = np.minimum(self.link.expand(problem.index(theta))[1], 10)
+            x *= slope
+            extra *= slope[:, None]
+        nuisance = whitened(x, information, 0, False)[0].T
         columns = project_out(extra, nuisance, nuisance, information)
         leverage = per_copy(information * np.einsum("ij,ij->i", nuisance, nuisance), counts)
         pull = np.zeros((len(others), columns.shape[1]))
@@ -225,7 +227,9 @@ class RatioFit(Fit):
             pull = np.linalg.solve(spread, others * information @ columns)
         resid, drift = design.endog - chance, scale_rows(others.T, design.endog - share)
         for part in chunks(*columns.shape):
-            columns[part] = scale_rows(columns[part], resid[part]) - times(drift[part], pull)
+            columns[part] *= resid[part, None]
+            if len(others):
+                columns[part] -= times(drift[part], pull)
         return Scores((Sample(columns, weights, leverage, counts),), design.nobs, self.rank)
 
     def refit(self, design: Design) -> "RatioFit":
