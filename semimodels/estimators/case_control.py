@@ -214,7 +214,7 @@ def ascend(problem: CaseControl, start: Array, iterations: int = 40) -> Array | 
             step = -np.linalg.lstsq(matrix, gradient, 1e-15)[0]
         size = np.sqrt(step[r:] @ step[r:]) / unit
         # A logistic likelihood converges quadratically, so the step after this one is known.
-        negligible = problem.link.exponential and size < 1e-4 and size**3 < 1e-10 * last**2
+        negligible = problem.link.exponential and size < 1e-3 and size**3 < 1e-9 * last**2
         if proper and (negligible or size < 1e-6 and abs(gradient @ step) < 1e-7):
             found = point + step
             if not problem.link.bounded or np.isfinite(problem.dual(found[r:]).statistic):

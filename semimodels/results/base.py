@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from semimodels.design.dependence import Request
+from semimodels.emplike import Calibration
 from semimodels.exceptions import SpecificationError
 from semimodels.results.core import SemiparametricResultsWrapper
 from semimodels.results.curves import read_points, warn_outside
@@ -92,9 +93,7 @@ class SemiparametricResults(PredictionResults):
         return self._vector(self._centre.copy())
 
     def _extra_columns(self) -> dict[str, Any]:
-        return (
-            {"corrected": self.params_corrected} if (self._centre != self._fit.params).any() else {}
-        )
+        return {"corrected": self._centre} if (self._centre != self._fit.params).any() else {}
 
     @cached_property
     def _description(self) -> tuple[Facts, list[pd.DataFrame], list[str], dict[str, Any]]:
@@ -151,12 +150,14 @@ class SemiparametricResults(PredictionResults):
     ) -> Report:
         facts, frames, notes, extra = self._description
         letter, tests = "t" if self.use_t else "z", self._el_default
-        limits = np.asarray(self.conf_int(alpha))
+        limits = self._limits(
+            list(range(len(self._names))), alpha, Calibration() if tests else None
+        )
         columns = {names[0]: self.params, **extra, names[1]: self._errors}
         if tests is None:
-            columns |= {letter: self.tvalues, f"P>|{letter}|": self.pvalues}
+            columns |= {letter: self._statistics, f"P>|{letter}|": self._pvalues}
         else:
-            columns |= {"-2 log R": tests[0][:, 0], "P>EL": self.pvalues}
+            columns |= {"-2 log R": tests[0][:, 0], "P>EL": self._pvalues}
         columns |= {f"[{alpha / 2:g}": limits[:, 0], f"{1 - alpha / 2:g}]": limits[:, 1]}
         if xname is not None and len(xname) != len(self._names):
             raise SpecificationError(f"xname needs {len(self._names)} names")

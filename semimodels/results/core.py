@@ -131,10 +131,14 @@ class CoreResults(LikelihoodModelResults):
         return self._vector(self._errors)
 
     @property
+    def _statistics(self) -> Array:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return self._centre / self._errors
+
+    @property
     def tvalues(self) -> Any:
         """The Wald statistics for a zero coefficient."""
-        with np.errstate(divide="ignore", invalid="ignore"):
-            return self._vector(self._centre / self._errors)
+        return self._vector(self._statistics)
 
     @cached_property
     def bw(self) -> Any:

@@ -147,12 +147,25 @@ class EmpiricalResults(WaldResults):
             list(range(len(self._names))), 0.05, Calibration()
         )
 
+    @property
+    def _pvalues(self) -> Array:
+        tests = self._el_default
+        return self._two_sided(self._statistics) if tests is None else tests[0][:, 1].copy()
+
     @cached_property
     def pvalues(self) -> Any:
         """Two-sided p-values for a zero coefficient: Wald's, or EL's after `fit(method="el")`."""
-        if self._el_default is not None:
-            return self._vector(self._el_default[0][:, 1].copy())
-        return self._vector(self._two_sided(np.asarray(self.tvalues)))
+        return self._vector(self._pvalues)
+
+    def _limits(self, at: list[int], alpha: float, calibration: Calibration | None) -> Array:
+        """EL limits under a `calibration`, or else Wald's."""
+        if calibration is None:
+            half = self._errors[at] * self._critical(alpha)
+            return self._centre[at, None] + np.outer(half, [-1, 1])
+        known = self.__dict__.get("_el_default")
+        if known and (alpha, calibration.name) == (0.05, "scaled"):
+            return known[1][at]
+        return self._el_limits(at, alpha, calibration)
 
     def conf_int(
         self,
@@ -187,17 +200,8 @@ class EmpiricalResults(WaldResults):
         at = positions(range(len(self._names)) if cols is None else cols, self._names)
         if method == "wald" and calibration is not None:
             raise SpecificationError("calibration applies to method='el'")
-        if method == "wald" or (method is None and self.method != "el" and calibration is None):
-            limits = self._centre[at, None] + np.outer(self._errors[at], [-1, 1]) * self._critical(
-                alpha
-            )
-        elif (known := self.__dict__.get("_el_default")) and (alpha, chosen.name) == (
-            0.05,
-            "scaled",
-        ):
-            limits = known[1][at]
-        else:
-            limits = self._el_limits(at, alpha, chosen)
+        wald = method == "wald" or (method is None and self.method != "el" and calibration is None)
+        limits = self._limits(at, alpha, None if wald else chosen)
         return self._table(limits, self._labels if cols is None else self._labels[at])
 
     def conf_int_el(

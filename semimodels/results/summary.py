@@ -71,13 +71,8 @@ class Table(SimpleTable):
         values = [j for j in range(len(widths)) if not self._is_name(j)]
         for turn in range(max(width - self.width, 0) * bool(values)):
             widths[values[-1 - turn % len(values)]] += 1
-        lines = [
-            "  ".join(
-                cell.ljust(w) if self._is_name(j) else cell.rjust(w)
-                for j, (cell, w) in enumerate(zip(row, widths))
-            )
-            for row in self.cells
-        ]
+        layout = "  ".join(f"{{:{'>' if j in values else '<'}{w}}}" for j, w in enumerate(widths))
+        lines = [layout.format(*row) for row in self.cells]
         return "\n".join(
             [lines[0], *["-" * len(lines[0])] * self.headed, *(line.rstrip() for line in lines[1:])]
         )

@@ -69,7 +69,7 @@ def _row(own, frames, theirs, prepare):
         def job(given, frame=frame):
             return own(given, frame)
 
-        costs[len(frame)] = np.array([best(job, fresh, 0.1), peak(job, fresh())])
+        costs[len(frame)] = np.array([best(job, fresh, 1.5), peak(job, fresh())])
         row[f"{len(frame):,}"] = against(costs[len(frame)][0], peer)
     steps = [costs[10 * n] / cost for n, cost in costs.items() if 10 * n in costs]
     growth = np.max(steps, axis=0) if steps else (np.nan, np.nan)
