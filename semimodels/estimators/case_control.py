@@ -17,6 +17,7 @@ from semimodels.exceptions import ConvergenceError
 from semimodels.linalg import gram, sound_whitener
 
 BARRIER = 1e-6
+PRECISE = 1e-9  # the error in the index at which a logistic solve may stop
 
 
 class Terms(NamedTuple):
@@ -194,7 +195,9 @@ def _newton_step(gradient: Array, hessian: Array, negative: int) -> Array | None
 
 
 @np.errstate(all="ignore")
-def ascend(problem: CaseControl, start: Array, iterations: int = 40) -> Array | None:
+def ascend(
+    problem: CaseControl, start: Array, iterations: int = 40, error: float = PRECISE
+) -> Array | None:
     """Newton's method for the point (any shift in lam, theta); None if it finds none.
 
     The columns are orthonormal under the weights, so a step's length measures the change in the
@@ -213,8 +216,13 @@ def ascend(problem: CaseControl, start: Array, iterations: int = 40) -> Array | 
             matrix = problem.information(point, point[:0]) + edge
             step = -np.linalg.lstsq(matrix, gradient, 1e-15)[0]
         size = np.sqrt(step[r:] @ step[r:]) / unit
-        # A logistic likelihood converges quadratically, so the step after this one is known.
-        negligible = problem.link.exponential and size < 1e-3 and size**3 < 1e-9 * last**2
+        # A logistic likelihood converges quadratically, so the size of the next step is known,
+        # unless a few rows are still on the move.
+        negligible = (
+            problem.link.exponential
+            and size**3 < error * min(last, 1) ** 2
+            and np.abs(step[r:] @ problem.x).max() ** 2 < 1e3 * error
+        )
         if proper and (negligible or size < 1e-6 and abs(gradient @ step) < 1e-7):
             found = point + step
             if not problem.link.bounded or np.isfinite(problem.dual(found[r:]).statistic):
@@ -240,9 +248,9 @@ class Saddle(NamedTuple):
     boundary: bool  # whether some row's ratio is held at zero
 
 
-def solve(problem: CaseControl, start: Array) -> Saddle | None:
+def solve(problem: CaseControl, start: Array, error: float) -> Saddle | None:
     """Solve a problem whose lam is held at the share of cases, then free lam where that matters."""
-    theta, boundary = ascend(problem, start, 15 if problem.link.bounded else 40), False
+    theta, boundary = ascend(problem, start, 15 if problem.link.bounded else 40, error), False
     share = float(problem.share)
     if theta is None and not problem.link.bounded:
         return None

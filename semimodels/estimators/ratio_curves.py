@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from semimodels.arrays import Array, distinct
+from semimodels.estimators.case_control import PRECISE
 from semimodels.estimators.curves import spread, unbiased
 from semimodels.estimators.predictor import interpolation
 from semimodels.estimators.ratio_windows import Local, RatioWindows
@@ -66,13 +67,15 @@ class RatioCurves:
             np.append(self.values(fits, deriv), np.zeros(constants)), bread, scores
         )
 
-    def corrected(self, points: Array, plain: list[Local], deriv: int) -> list[Local]:
+    def corrected(
+        self, points: Array, plain: list[Local], deriv: int, error: float = PRECISE
+    ) -> list[Local]:
         """The fits that allow for the smoothing bias of the `plain` ones."""
         degree, (bw,) = unbiased(self.windows.design, 0, np.array([self.windows.bw]), deriv)
         return (
             self.windows.released(plain)
             if (degree, bw) == (plain[0].degree, self.windows.bw)
-            else self.windows.fit_all(points, degree, bw, True)
+            else self.windows.fit_all(points, degree, bw, True, error)
         )
 
     def _exact(self, points: Array, deriv: int) -> tuple[Array, Linearisation]:
@@ -82,16 +85,25 @@ class RatioCurves:
             if points is self._knots and not deriv
             else self.windows.fit_all(points, degree)
         )
-        better = self.corrected(points, fits, deriv)
+        better = self.corrected(
+            points, fits, deriv, self._error if points is self._knots else PRECISE
+        )
         return self.values(fits, deriv), self.linearise(better, deriv)
 
     @cached_property
     def _knots(self) -> Array:
         return lattice(self.windows)
 
+    @property
+    def _error(self) -> float:
+        """Large windows stop a step early on the lattice, where interpolation errs far more."""
+        return 1e-5 if self.windows.design.nobs > _LARGE[1] else PRECISE
+
     @cached_property
     def fitted(self) -> list[Local]:
-        return self.windows.fit_all(self._knots, self.windows.design.smooths[0].degree)
+        return self.windows.fit_all(
+            self._knots, self.windows.design.smooths[0].degree, error=self._error
+        )
 
     def knots(self, term: int) -> Sequence[Array]:
         return (self._knots,)

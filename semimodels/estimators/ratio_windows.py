@@ -9,7 +9,7 @@ import numpy as np
 
 from semimodels.arrays import Array, scale_rows, side_by_side, take
 from semimodels.design.record import Design
-from semimodels.estimators.case_control import BARRIER, CaseControl, solve, terms
+from semimodels.estimators.case_control import BARRIER, PRECISE, CaseControl, solve, terms
 from semimodels.estimators.links import Eased, Link
 from semimodels.estimators.local import distance_unit, whitened, window
 from semimodels.exceptions import IdentificationError
@@ -126,13 +126,15 @@ class RatioWindows:
             return problem.x @ (problem.mass * guess)
         return problem.x @ problem.mass * max(0, -np.min(problem.offset))
 
-    def fit(self, point: float, width: float, degree: int, eased: bool) -> Local:
+    def fit(
+        self, point: float, width: float, degree: int, eased: bool, error: float = PRECISE
+    ) -> Local:
         length, distinct = self.rows.z[-1] - self.rows.z[0], min(len(self._values), degree + 1)
         while True:
             run, problem, basis = self.problem(point, width, degree, eased)
             last, found = width > 4 * length, None
             if 0 < problem.share < 1 and len(problem.x) >= len(self.names) * distinct:
-                found = solve(problem, self._start(run, problem))
+                found = solve(problem, self._start(run, problem), error)
             if found is not None and (last or _is_held(problem, found.theta)):
                 return Local(point, width, degree, basis @ found.theta, *found[1:], eased)
             if last and degree:
@@ -173,12 +175,19 @@ class RatioWindows:
         return np.unique(self.rows.z[np.linspace(0, len(self.status) - 1, 5000).astype(int)])
 
     def fit_all(
-        self, points: Array, degree: int, bw: float | None = None, eased: bool = False
+        self,
+        points: Array,
+        degree: int,
+        bw: float | None = None,
+        eased: bool = False,
+        error: float = PRECISE,
     ) -> list[Local]:
         if not self.design.smooths:
             return [self.fit(0.5, np.inf, 0, eased)]
         widths = self.widths(points, degree, bw or self.bw)
-        return [self.fit(point, width, degree, eased) for point, width in zip(points, widths)]
+        return [
+            self.fit(point, width, degree, eased, error) for point, width in zip(points, widths)
+        ]
 
     def released(self, fits: Sequence[Local]) -> list[Local]:
         """The fits again, with any that the link's bound holds made under the eased link."""

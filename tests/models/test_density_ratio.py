@@ -245,10 +245,24 @@ def test_a_fit_held_at_the_bound_keeps_its_uncertainty():
     assert all(np.isfinite(r.conf_int_el(1)).all() for r in fits)
 
 
-@pytest.mark.parametrize("n", [1_500, 6_000])
+@pytest.mark.parametrize("n", [1_500, 6_000, 25_000])
 def test_interpolated_curves_stay_close_to_exact_local_fits(n):
     res = density_ratio("case ~ x * s(z)", frame(n)).fit()
     points = np.linspace(0.03, 0.97, 12)
     exact = res.smooth_frame("Intercept", points)
     predicted = np.log(res.predict(pd.DataFrame({"x": 0.0, "z": points}))).to_numpy()
     assert (np.abs(predicted - exact["estimate"]) < 0.15 * exact["se"]).all()
+
+
+def test_the_lattice_of_a_large_sample_is_solved_closely():
+    fit = density_ratio("case ~ x * s(z)", frame(25_000)).fit()._fit
+    exact = fit.windows.fit_all(fit.curves.knots(0)[0], 1)
+    assert_allclose(fit.curves.values(fit.curves.fitted), fit.curves.values(exact), atol=1e-4)
+
+
+@pytest.mark.parametrize("copies", [10**4, 10**6, 10**7])
+def test_one_separated_row_among_very_many_is_refused(copies):
+    rare = np.arange(len(DATA)) == 0
+    data = DATA.assign(rare=1.0 * rare, copies=np.where(rare, 1, copies))
+    with pytest.raises(IdentificationError, match="separation"):
+        density_ratio("case ~ x + rare", data, freq_weights="copies").fit()
