@@ -64,7 +64,7 @@ class _Table:
         sums = self.sums.reshape(q * len(self.sums), -1)
         starts = np.add.outer(np.arange(self.order) * q * self.stride, np.arange(q)).ravel()
         if len(self.where) == 1:
-            return weights.reshape(-1, count).T @ sums[starts]
+            return weights.reshape(-1, count).T @ sums[q * self.where + starts]
         # A sparse product picks, weights and adds in one pass.
         at = np.empty((2, len(starts), count), dtype=np.int32)
         at[0] = np.arange(count, dtype=np.int32)
