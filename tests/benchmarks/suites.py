@@ -120,7 +120,8 @@ def stages(sizes, wanted):
     frame, profile = case.make(max(sizes)), cProfile.Profile()
     for _ in range(2):
         case.fit(frame)
-    profile.runcall(lambda: [case.fit(frame) for _ in range(3)])
+    for _ in range(3):
+        profile.runcall(case.fit, frame)
     spent = {
         (Path(file).stem, name): row[3] / 3
         for (file, _, name), row in pstats.Stats(profile).stats.items()
