@@ -78,9 +78,8 @@ class CaseControl(Equations):
         return values[rows] if isinstance(values, np.ndarray) else values
 
     def _lam(self, lam: Array, rows: slice = slice(None)) -> Array | float:
-        return self._part(self.share, rows) + sum(
-            lam.tolist()
-        )  # the multiplier is a shift from `share`
+        """The multiplier is a shift from `share`."""
+        return self._part(self.share, rows) + sum(lam.tolist())
 
     def index(self, theta: Array, rows: slice = slice(None)) -> Array:
         out = theta @ self.x[:, rows]
