@@ -12,7 +12,7 @@ Matrix: TypeAlias = Any  # dense or scipy.sparse
 _CHUNK_ELEMENTS = 1 << 16
 
 # glibc hands freed memory back to the system, to be faulted in again page by page, until the
-# process has freed one large block. That costs a third of a mid-sized fit, so free one now.
+# process has freed one large block. That slows mid-sized fits, so free one now.
 np.empty(30_000_000, dtype=np.uint8)
 
 

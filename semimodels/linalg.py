@@ -9,7 +9,7 @@ from scipy.linalg import block_diag, lapack
 from semimodels.arrays import Array, Matrix, chunks, dense, or_ones, scale_rows, take, times
 
 _PIVOT = 1e-12
-_FEW = 50
+_FEW = 50  # entries of a product, up to which separate dot products beat a matrix product
 
 
 def solve_many(matrix: Array, rhs: Array) -> Array:

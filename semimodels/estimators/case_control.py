@@ -176,7 +176,7 @@ class CaseControl(Equations):
 
     def information(self, theta: Array, lam: Array) -> Array:
         """The expected Hessian of F in theta."""
-        return (self.x * (self.mass * self.terms(theta, lam).information)) @ self.x.T
+        return gram(self.x.T, self.mass * self.terms(theta, lam).information)
 
     def leverage(self, theta: Array, lam: Array) -> Array:
         inverse = np.linalg.inv(self.information(theta, lam))
@@ -208,7 +208,8 @@ def ascend(
         if not np.isfinite(value + hessian.sum()):
             return None
         step = _newton_step(gradient, hessian, r)
-        if not (proper := step is not None) and (r or problem.link.exponential):
+        proper = step is not None
+        if not proper and (r or problem.link.exponential):
             return None
         if step is None:
             edge = problem._edge(point)[2] if problem.barrier else 0

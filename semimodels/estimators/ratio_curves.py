@@ -1,6 +1,5 @@
 """Inference for the curves of a density ratio, from exact local fits."""
 
-from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -16,17 +15,19 @@ from semimodels.inference.covariance import Covariance
 from semimodels.inference.scores import Linearisation, Pieces, Sample, Scores
 from semimodels.smoothing.knots import choose_knots
 
-_LARGE = 2_000, 20_000  # rows, beyond which a window is slow enough to be worth saving
+# Rows, beyond which windows are slow enough to be worth saving.
+_MEDIUM, _LARGE = 2_000, 20_000
 
 
 def lattice(windows: RatioWindows) -> Array:
     """The points between which fitted curves are interpolated."""
-    values, size = distinct(windows.rows.z), bisect_left(_LARGE, windows.design.nobs)
-    if size < 2 and len(values) <= 60:
+    values, nobs = distinct(windows.rows.z), windows.design.nobs
+    if nobs <= _LARGE and len(values) <= 60:
         return values
     low, high = values[[len(values) // 200, -1 - len(values) // 200]]
-    count = (8, 4, 3)[size] * (high - low) / (windows.bw * windows.kernel.width)
-    return choose_knots(values, int(np.clip(count, 2 * windows.design.nobs**0.2 + 16, 200)))
+    per_bandwidth = 8 if nobs <= _MEDIUM else 4 if nobs <= _LARGE else 3
+    count = per_bandwidth * (high - low) / (windows.bw * windows.kernel.width)
+    return choose_knots(values, int(np.clip(count, 2 * nobs**0.2 + 16, 200)))
 
 
 class RatioCurves:
@@ -97,7 +98,7 @@ class RatioCurves:
     @property
     def _error(self) -> float:
         """Large windows stop a step early on the lattice, where interpolation errs far more."""
-        return 1e-5 if self.windows.design.nobs > _LARGE[1] else PRECISE
+        return 1e-5 if self.windows.design.nobs > _LARGE else PRECISE
 
     @cached_property
     def fitted(self) -> list[Local]:

@@ -105,14 +105,13 @@ def _local_systems(
     pairs, entries = _normal_equations(q, degree)
     size = len(pairs[0])
     products = np.ones((size + q * (values is not None), len(rows.z)))
-    if values is not None:
-        products[size:] = values
     if rows.regressors is not None:
         for a, b, out in zip(*pairs, products):
             np.multiply(rows.regressors[a], rows.regressors[b], out=out)
-        products[size:] *= rows.regressors[: len(products) - size]
     if rows.weights is not None:
-        products *= rows.weights
+        products[:size] *= rows.weights
+    if values is not None:
+        products[size:] = rows.expand(values[None])
     for targets, t, moments in sums(products, 2 * degree + 1):
         yield targets, t, moments[entries], moments[: degree + 1, size:].reshape(-1, 1, len(t))
 

@@ -35,12 +35,6 @@ def fixed_bandwidths(terms: Sequence[SmoothTerm]) -> Selection | None:
     return Selection(tuple(np.array(term.bw) for term in terms))
 
 
-def _typical_gap(knots: Array) -> float:
-    """The 0.4 quantile of the gaps, without `np.quantile`'s overhead."""
-    gaps = np.sort(np.diff(knots))
-    return float(np.interp(0.4 * (len(gaps) - 1), np.arange(len(gaps)), gaps))
-
-
 class Search:
     """Scans a log grid and refines it, for one term or axis after another.
 
@@ -53,7 +47,7 @@ class Search:
         self.widest, self.deepest = [], []
         for term, basis in zip(terms, system.span.bases):
             lengths = np.array([at[-1] - at[0] for at in basis.knots])
-            spacing = np.array([_typical_gap(at) for at in basis.knots])
+            spacing = np.array([np.quantile(np.diff(at), 0.4) for at in basis.knots])
             ticks = np.log(WIDEST * lengths / (1.3 * spacing)) / np.log(_TICK)
             self.widest.append(WIDEST * lengths / term.kernel.width)
             self.deepest.append(np.floor(ticks + 0.0123456789).astype(int))
